@@ -1,0 +1,15 @@
+"""Where the course's files are: in this folder in a wheel, at the top of a checkout otherwise."""
+
+from pathlib import Path
+
+_HERE = Path(__file__).parent
+_ROOT = _HERE if (_HERE / "exercises").is_dir() else _HERE.parent.parent
+
+EXERCISES = _ROOT / "exercises"
+SOLUTIONS = _ROOT / "solutions"
+"""In a wheel this holds only the public solution, that of the demo's assignment."""
+
+
+def exercise(assignment: str) -> Path:
+    """The notebook that students open."""
+    return EXERCISES / assignment / f"{assignment}.ipynb"

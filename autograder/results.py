@@ -1,0 +1,142 @@
+"""Verdicts and scores: the records that every other part passes around.
+
+Their field names are the keys of `--json` and of stored results. Add fields, with a default;
+never rename or remove one.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from pydantic import TypeAdapter
+
+SCHEMA_VERSION = 1
+
+
+class Verdict(StrEnum):
+    MET = "met"
+    MISSED = "missed"
+    INCONCLUSIVE = "inconclusive"
+    WAIVED = "waived"
+    NOT_RUN = "not_run"
+
+
+class Status(StrEnum):
+    GRADED = "graded"
+    NEEDS_REVIEW = "needs_review"
+    REFUSED = "refused"
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The seconds of two rounds on the same inputs, and the order in which they ran."""
+
+    baseline: float
+    answer: float
+    baseline_first: bool = True
+
+
+@dataclass(frozen=True)
+class SpeedResult:
+    """`speedup`, `low` and `high` are None where too few pairs were timed to give them."""
+
+    verdict: Verdict
+    target: float
+    """The target in force, after calibration."""
+    speedup: float | None = None
+    low: float | None = None
+    high: float | None = None
+    published_target: float | None = None
+    stretch: float | None = None
+    stretch_verdict: Verdict | None = None
+    """A stretch target is a distinction. It carries no points."""
+    note: str = ""
+    """Why the target was lowered or waived, for instructor and student."""
+    round_size: int | None = None
+    warm_up: Pair | None = None
+    """The first rounds, with tracing and compiling. They are outside the verdict."""
+    pairs: tuple[Pair, ...] = ()
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    id: str
+    correct: bool
+    score: float
+    """The points that are certain. Under `needs_review`, more may be due."""
+    max_score: float
+    message: str
+    """What differed or went wrong. Safe to show to the student: it reveals no hidden case."""
+    speed: SpeedResult | None = None
+    title: str = ""
+    chapter: int | None = None
+    failure: str = ""
+    """A short label that equal failures share, such as "weights" or "timeout". Empty if none."""
+    diagnosis: tuple[str, ...] = ()
+    """Advice drawn from what was observed in the answer. It never affects the score."""
+    needs_review: bool = False
+    private_detail: str = ""
+    """For the instructor alone: it may describe a hidden case."""
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Where and how a submission was graded."""
+
+    host: str = ""
+    device: str = ""
+    hardware: str = ""
+    threads: int = 0
+    versions: dict[str, str] = field(default_factory=dict)
+    protection: tuple[str, ...] = ()
+    fingerprint: str = ""
+
+
+@dataclass(frozen=True)
+class SubmissionResult:
+    student: str
+    assignment: str
+    status: Status
+    message: str
+    warnings: tuple[str, ...]
+    score: float | None
+    """The autograded points, before manual grades and late penalties. None until all are known."""
+    max_score: float
+    """As in the gradebook, so with `manual_points`."""
+    tasks: tuple[TaskResult, ...] = ()
+    manual_points: float = 0.0
+    name: str = ""
+    """The student's name, where the LMS download gave one."""
+    lms_id: str = ""
+    file: str = ""
+    """The attempt that was graded."""
+    attempts: tuple[str, ...] = ()
+    submitted_at: datetime | None = None
+    marked_late: bool = False
+    """The LMS called it late. Canvas does so without giving a time."""
+    graded_at: datetime | None = None
+    seed: str = ""
+    """The secret seed of the inputs, in hexadecimal. For the instructor alone."""
+    runner: Runner | None = None
+    key: str = ""
+    """A digest of the submission and of the tasks. A result stands while its key does."""
+
+
+_SUBMISSION = TypeAdapter(SubmissionResult)
+
+
+def to_json(results: Iterable[SubmissionResult]) -> dict[str, Any]:
+    """The document that `--json` prints and a stored result holds."""
+    submissions = [_SUBMISSION.dump_python(result, mode="json") for result in results]
+    return {"schema_version": SCHEMA_VERSION, "submissions": submissions}
+
+
+def from_json(document: Any) -> list[SubmissionResult]:
+    """The inverse of `to_json`. Raises ValueError for anything else."""
+    if not isinstance(document, dict) or not isinstance(document.get("submissions"), list):
+        raise ValueError("it has no list of submissions")
+    if (version := document.get("schema_version")) != SCHEMA_VERSION:
+        raise ValueError(f"it has schema version {version}; this release reads {SCHEMA_VERSION}")
+    return [_SUBMISSION.validate_python(entry) for entry in document["submissions"]]

@@ -1,0 +1,107 @@
+"""Rounds in pairs, in random order, until the verdict is clear or the budget is spent."""
+
+import math
+import random
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from autograder.results import Pair, Verdict
+from autograder.timing.interval import MIN_SAMPLES, Interval, median_interval
+
+Round = Callable[[], float]
+"""Runs one round and returns its seconds."""
+
+STRETCH_PAIRS = 12
+"""A stretch target carries no points, so it alone keeps the sampling going only this far."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How many times faster the answer is than the baseline, with a 95% interval."""
+
+    pairs: tuple[Pair, ...]
+    warm_up: Pair | None = None
+
+    @cached_property
+    def _log_ratio(self) -> Interval:
+        return median_interval(math.log(pair.baseline / pair.answer) for pair in self.pairs)
+
+    @property
+    def speedup(self) -> float:
+        return math.exp(self._log_ratio.median)
+
+    @property
+    def low(self) -> float:
+        return math.exp(self._log_ratio.low)
+
+    @property
+    def high(self) -> float:
+        return math.exp(self._log_ratio.high)
+
+    @property
+    def baseline_seconds(self) -> float:
+        return statistics.median(pair.baseline for pair in self.pairs)
+
+    @property
+    def answer_seconds(self) -> float:
+        return statistics.median(pair.answer for pair in self.pairs)
+
+    def verdict(self, target: float) -> Verdict:
+        """`met` if the interval lies above `target`, `missed` if below, else `inconclusive`."""
+        if self.pairs and self.low > target:
+            return Verdict.MET
+        if self.pairs and self.high < target:
+            return Verdict.MISSED
+        return Verdict.INCONCLUSIVE
+
+    def settles(self, target: float, stretch: float | None = None) -> bool:
+        if self.verdict(target) is Verdict.INCONCLUSIVE:
+            return False
+        if stretch is None or len(self.pairs) >= STRETCH_PAIRS:
+            return True
+        return self.verdict(stretch) is not Verdict.INCONCLUSIVE
+
+    def __repr__(self) -> str:
+        if not self.pairs:
+            return "no pairs timed"
+        return (
+            f"{self.speedup:.2f}x (95% interval {self.low:.2f} to {self.high:.2f}, "
+            f"{len(self.pairs)} pairs)"
+        )
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Sampling ends at either limit, but time alone doesn't end it before an interval exists."""
+
+    pairs: int
+    seconds: float = math.inf
+
+    def spent_by(self, pairs: tuple[Pair, ...]) -> bool:
+        used = sum(pair.baseline + pair.answer for pair in pairs)
+        return len(pairs) >= self.pairs or (len(pairs) >= MIN_SAMPLES and used >= self.seconds)
+
+
+def run_pair(baseline: Round, answer: Round, coin: random.Random) -> Pair:
+    """The coin makes drift and bursts as likely to favour one side as the other."""
+    if coin.random() < 0.5:
+        return Pair(baseline=baseline(), answer=answer(), baseline_first=True)
+    return Pair(answer=answer(), baseline=baseline(), baseline_first=False)
+
+
+def sample(
+    pairs: Iterator[Pair],
+    budget: Budget,
+    target: float | None = None,
+    stretch: float | None = None,
+    earlier: tuple[Pair, ...] = (),
+) -> tuple[Pair, ...]:
+    """`earlier`, extended from `pairs` until `target` is settled or the new ones spend `budget`."""
+    new: tuple[Pair, ...] = ()
+    while not budget.spent_by(new):
+        if target is not None and Comparison(earlier + new).settles(target, stretch):
+            break
+        new += (next(pairs),)
+    return earlier + new
