@@ -1,0 +1,171 @@
+"""Counts of what TensorFlow does inside a block: the evidence for hints and for `explain_fit`.
+
+    with observe() as seen:
+        train(xs, ys)
+    seen.traces
+
+The counts are live, so they can be read inside the block too. They cover every thread. The code
+under observation could forge them, so they may feed a hint but never a score.
+"""
+
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+_QUICKEST_COMPILE = 0.002
+"""Seconds. XLA needs several times this for a single addition."""
+
+
+@dataclass
+class Observed:
+    traces: int = 0
+    """Traces of a `tf.function`, apart from those nested in another and tf.data's own."""
+    iterators: int = 0
+    """tf.data iterators built from Python."""
+    eager_ops: int = 0
+    """Ops run one at a time from Python. Reading a variable or fetching a batch is one too."""
+    graph_calls: int = 0
+    """Calls of a graph function from Python."""
+    xla_compiles: int = 0
+    """Calls that brought XLA new input shapes and took long enough to have compiled.
+
+    TensorFlow doesn't expose its own count. This one misses shapes that arise inside a graph, and
+    may count a slow call whose shapes were compiled before any block was watching.
+    """
+
+
+class _Nesting(threading.local):
+    in_trace = False
+    in_graph_call = False
+
+
+_nesting = _Nesting()
+_watchers: list[Observed] = []
+_patches = ExitStack()
+_lock = threading.Lock()
+# For each graph function, the input shapes that XLA has had, or None if it doesn't use XLA.
+_xla_shapes: weakref.WeakKeyDictionary[Any, set[Any] | None] = weakref.WeakKeyDictionary()
+
+
+@contextmanager
+def observe() -> Iterator[Observed]:
+    """Count what happens inside the block, without changing it. Blocks may be nested."""
+    seen = Observed()
+    try:
+        with _lock:
+            _watchers.append(seen)
+            if len(_watchers) == 1:
+                _install()
+        yield seen
+    finally:
+        with _lock:
+            _watchers[:] = [other for other in _watchers if other is not seen]
+            if not _watchers:
+                _patches.close()
+
+
+def _install() -> None:
+    from tensorflow.python import pywrap_tfe
+    from tensorflow.python.data.ops import iterator_ops
+    from tensorflow.python.eager.polymorphic_function import atomic_function, tracing_compilation
+
+    for owner, name, counting in (
+        (tracing_compilation, "_create_concrete_function", _counting_traces),
+        (iterator_ops.OwnedIterator, "_create_iterator", _counting_iterators),
+        (pywrap_tfe, "TFE_Py_FastPathExecute", _counting_ops),
+        (pywrap_tfe, "TFE_Py_Execute", _counting_ops),
+        (atomic_function.AtomicFunction, "call_flat", _counting_graph_calls),
+    ):
+        original = getattr(owner, name)
+        _patches.callback(setattr, owner, name, original)
+        setattr(owner, name, counting(original))
+
+
+def _executing_eagerly() -> bool:
+    from tensorflow.python.eager import context
+
+    return context.executing_eagerly()
+
+
+def _counting_traces(trace: Callable[..., Any]) -> Callable[..., Any]:
+    def counted(function_type: Any, type_context: Any, graph: Any, options: Any) -> Any:
+        nested, _nesting.in_trace = _nesting.in_trace, True
+        if not nested and "_tf_data_function" not in (options.attributes or ()):
+            for seen in _watchers:
+                seen.traces += 1
+        try:
+            return trace(function_type, type_context, graph, options)
+        finally:
+            _nesting.in_trace = nested
+
+    return counted
+
+
+def _counting_iterators(create: Callable[..., Any]) -> Callable[..., Any]:
+    def counted(iterator: Any, dataset: Any) -> Any:
+        if _executing_eagerly():
+            for seen in _watchers:
+                seen.iterators += 1
+        return create(iterator, dataset)
+
+    return counted
+
+
+def _counting_ops(execute: Callable[..., Any]) -> Callable[..., Any]:
+    def counted(*arguments: Any) -> Any:
+        # Counted afterwards: the fast path raises to hand an op on to the slow one.
+        result = execute(*arguments)
+        if not _nesting.in_graph_call:
+            for seen in _watchers:
+                seen.eager_ops += 1
+        return result
+
+    return counted
+
+
+def _counting_graph_calls(call: Callable[..., Any]) -> Callable[..., Any]:
+    from tensorflow.python.eager.context import executing_eagerly
+
+    def counted(function: Any, *inputs: Any) -> Any:
+        if not executing_eagerly():
+            return call(function, *inputs)
+        new_to_xla = _is_new_to_xla(function, inputs)
+        nested, _nesting.in_graph_call = _nesting.in_graph_call, True
+        start = time.perf_counter()
+        try:
+            return call(function, *inputs)
+        finally:
+            _nesting.in_graph_call = nested
+            compiled = new_to_xla and time.perf_counter() - start > _QUICKEST_COMPILE
+            for seen in _watchers:
+                seen.graph_calls += 1
+                seen.xla_compiles += compiled
+
+    return counted
+
+
+def _is_new_to_xla(function: Any, inputs: tuple[Any, ...]) -> bool:
+    if function not in _xla_shapes:
+        _xla_shapes[function] = set() if _uses_xla(function) else None
+    known = _xla_shapes[function]
+    if known is None:
+        return False
+    before = len(known)
+    known.add(tuple(_shape(tensor) for tensor in inputs))
+    return len(known) > before
+
+
+def _shape(tensor: Any) -> tuple[int, ...] | None:
+    # Builds no TensorShape, which matters: a training step has an input for each variable.
+    return tensor._shape_tuple() if hasattr(tensor, "_shape_tuple") else None
+
+
+def _uses_xla(function: Any) -> bool:
+    attributes = function.cached_definition.attr
+    if "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b:
+        return True
+    return any(_uses_xla(child) for child in function.children)
