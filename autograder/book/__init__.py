@@ -1,0 +1,24 @@
+"""What the book's chapters call. Internal: see docs/writing-the-book.md.
+
+It needs the base package only, so a downloaded chapter runs wherever that is installed.
+"""
+
+from autograder.book.excerpts import excerpt
+from autograder.book.figures import figure, intervals
+from autograder.book.machine import setup
+from autograder.book.numbers import duration, glue, percent, speedup, table, times
+from autograder.book.processes import in_fresh_process
+
+__all__ = [
+    "duration",
+    "excerpt",
+    "figure",
+    "glue",
+    "in_fresh_process",
+    "intervals",
+    "percent",
+    "setup",
+    "speedup",
+    "table",
+    "times",
+]

@@ -1,0 +1,78 @@
+"""Measured numbers as text, for tables and for gluing into prose."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from IPython.display import Markdown, display
+
+from autograder.timing import Comparison, Interval
+
+GLUE_PREFIX = "application/papermill.record/"
+"""Marks an output that MyST-NB stores for the `glue:text` role and that no notebook shows."""
+
+_UNITS = ((3600, "h"), (60, "min"), (1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+
+
+def _rounded(value: float, digits: int = 2) -> str:
+    """At least `digits` significant digits, and never an exponent."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    magnitude = math.floor(math.log10(abs(float(f"{value:.{digits}g}"))))
+    return f"{value:,.{max(digits - 1 - magnitude, 0)}f}"
+
+
+def duration(seconds: float | Interval) -> str:
+    """`1.4 ms`. Of an interval, the median."""
+    value = seconds.median if isinstance(seconds, Interval) else float(seconds)
+    size, unit = next((u for u in _UNITS if abs(value) >= u[0]), _UNITS[-1])
+    return f"{_rounded(value / size)}\N{NO-BREAK SPACE}{unit}"
+
+
+def _ratio(value: float) -> str:
+    # Near 1 the second decimal is the finding.
+    return _rounded(value, 3 if 1 <= value < 2 else 2)
+
+
+def times(ratio: float | Comparison) -> str:
+    """`2.4×`."""
+    return _ratio(ratio.speedup if isinstance(ratio, Comparison) else float(ratio)) + "×"
+
+
+def speedup(comparison: Comparison) -> str:
+    """`2.4× (2.2 to 2.7)`: the median and its 95% interval."""
+    return f"{times(comparison)} ({_ratio(comparison.low)} to {_ratio(comparison.high)})"
+
+
+def percent(share: float) -> str:
+    """`25%` for 0.25."""
+    return f"{share:.0%}"
+
+
+def _text(value: object) -> str:
+    if isinstance(value, Comparison):
+        return speedup(value)
+    if isinstance(value, Interval):
+        return duration(value)
+    if isinstance(value, bool | str):
+        return str(value)
+    if isinstance(value, int):
+        return f"{value:,}"
+    if hasattr(value, "__float__"):
+        return f"{float(value):.3g}"
+    raise TypeError(f"cannot show a {type(value).__name__} as a number: format it first")
+
+
+def glue(**values: object) -> None:
+    """Make each value available to this page's prose as {glue:text}`name`."""
+    for name, value in values.items():
+        display(
+            {GLUE_PREFIX + "text/plain": _text(value)},
+            raw=True,
+            metadata={"scrapbook": {"name": name, "mime_prefix": GLUE_PREFIX}},
+        )
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Show a table. Cells are formatted as by `glue`, and text may hold Markdown."""
+    lines = [header, ["---"] * len(header), *([_text(cell) for cell in row] for row in rows)]
+    display(Markdown("\n".join(f"| {' | '.join(line)} |" for line in lines)))
