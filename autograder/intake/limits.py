@@ -1,0 +1,24 @@
+"""How much intake will read. Each limit lies well above real use; docs/submissions.md lists them."""
+
+MB = 1024 * 1024
+
+FILE_BYTES = 200 * MB
+TABLE_BYTES = 20 * MB
+NOTE_BYTES = 1 * MB
+"""A settings file or a timestamp."""
+
+JSON_CONTAINERS = 5_000_000
+CELLS = 5_000
+CODE_CHARACTERS = 500_000
+"""Of one notebook. Beyond it, the longest cells count as unreadable."""
+SLICE_STEPS = 300_000
+
+DOWNLOAD_BYTES = 20_480 * MB
+DOWNLOAD_ENTRIES = 50_000
+STUDENT_ARCHIVE_BYTES = 500 * MB
+STUDENT_ARCHIVE_ENTRIES = 5_000
+COMPRESSION_RATIO = 100
+"""Applies to a download that unpacks to more than `STUDENT_ARCHIVE_BYTES`."""
+ARCHIVE_DEPTH = 3
+FOLDER_DEPTH = 20
+FOLDER_ENTRIES = 200_000
