@@ -1,0 +1,50 @@
+"""Filling in the HTML templates. Every value is escaped, and none can switch that off."""
+
+import re
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from autograder.report import scale, wording
+from autograder.report.wording import Outcome
+
+# From the colour-blind-safe set of figures.mplstyle. Each shows on a light and on a dark page.
+COLOURS = {
+    Outcome.FULL: "#009E73",
+    Outcome.SLOW: "#E69F00",
+    Outcome.PARTIAL: "#E69F00",
+    Outcome.WRONG: "#D55E00",
+    Outcome.REVIEW: "#CC79A7",
+}
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+def _with_code(text: str) -> Markup:
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(wording.printable(text))))
+
+
+def _shown(value: Any) -> Any:
+    is_text = isinstance(value, str) and not isinstance(value, Markup)
+    return wording.printable(value) if is_text else value
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("autograder.report"),
+        autoescape=True,
+        finalize=_shown,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        with_code=_with_code, points=wording.points, times=wording.times, seconds=wording.seconds
+    )
+    environment.globals.update(wording=wording, speed_picture=scale.speed_picture, colours=COLOURS)
+    return environment
