@@ -21,7 +21,10 @@ def sync_devices() -> None:
 
 
 def _round(
-    function: Callable[[], object], calls: int, sync: Callable[[], object], clock: Callable[[], float]
+    function: Callable[[], object],
+    calls: int,
+    sync: Callable[[], object],
+    clock: Callable[[], float],
 ) -> Round:
     def seconds_per_call() -> float:
         sync()

@@ -1,0 +1,1 @@
+"""solutions/ -> exercises/, and the student bundle."""

@@ -1,0 +1,1 @@
+"""Answers -> a result; a class -> results, on local devices or on Dask."""

@@ -1,0 +1,129 @@
+"""What is compared after each round. All of it runs in the grader, on plain arrays."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+Data = Mapping[str, np.ndarray]
+
+
+def as_data(values: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Copies of `values` as plain arrays. Converting a tensor waits for its device."""
+    data = {name: np.asarray(value).copy() for name, value in values.items()}
+    for name, array in data.items():
+        if array.dtype.kind not in "biufU":
+            raise TypeError(f"expected numbers for the {name}, got {values[name]!r:.80}")
+    return data
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    key: str
+    what: str
+    """Fixed text, so it can be shown even when the case is hidden."""
+    detail: str = ""
+    """Values and shapes, which would give a hidden case away."""
+
+
+class Check(Protocol):
+    def __call__(self, inputs: Data, expected: Data, got: Data) -> Mismatch | None: ...
+
+
+def _sample(array: np.ndarray) -> str:
+    return np.array2string(array, precision=5, threshold=8, edgeitems=2, max_line_width=400)[:200]
+
+
+def _unlike(expected: np.ndarray, got: np.ndarray | None) -> str:
+    if got is None:
+        return "It is missing."
+    if got.shape != expected.shape:
+        return f"Expected shape {expected.shape}, got {got.shape}."
+    if got.size and (got.dtype.kind == "U") != (expected.dtype.kind == "U"):
+        return f"Expected {expected.dtype} values, got {got.dtype}."
+    return ""
+
+
+@dataclass(frozen=True)
+class Close:
+    """The result `key` is within `tolerance` of the baseline's, relative to the latter's norm."""
+
+    key: str
+    what: str
+    tolerance: float
+    floor: float = 0.0
+    """The least norm to divide by, for a result that can come out near zero."""
+
+    def error(self, expected: Data, got: Data) -> float:
+        right, given = expected[self.key], got.get(self.key)
+        if given is None or _unlike(right, given) or not np.isfinite(given).all():
+            return math.inf
+        with np.errstate(over="ignore"):
+            # Not np.linalg.norm: BLAS would leave threads spinning into the next timed round.
+            distance = math.sqrt(np.square(given.astype(float) - right).sum())
+            scale = max(math.sqrt(np.square(right.astype(float)).sum()), self.floor)
+        return distance / scale if scale else (math.inf if distance else 0.0)
+
+    def __call__(self, inputs: Data, expected: Data, got: Data) -> Mismatch | None:
+        right = expected[self.key]
+        if not np.isfinite(right).all():
+            raise ArithmeticError(f"the baseline's {self.key} are not finite")
+        if (error := self.error(expected, got)) <= self.tolerance:
+            return None
+        if unlike := _unlike(right, got.get(self.key)):
+            return Mismatch(self.key, self.what, unlike)
+        if not np.isfinite(got[self.key]).all():
+            return Mismatch(self.key, self.what, "It holds NaN or infinity.")
+        return Mismatch(
+            self.key,
+            self.what,
+            f"Relative error {error:.1e}, allowed {self.tolerance:.0e}. "
+            f"Expected {_sample(right)}, got {_sample(got[self.key])}.",
+        )
+
+
+@dataclass(frozen=True)
+class Same:
+    """The result `key` equals the baseline's: counts, indices or strings."""
+
+    key: str
+    what: str
+
+    def __call__(self, inputs: Data, expected: Data, got: Data) -> Mismatch | None:
+        right, given = expected[self.key], got.get(self.key)
+        if given is not None and np.array_equal(right, given):
+            return None
+        detail = _unlike(right, given)
+        if given is not None and given.ndim == right.ndim <= 1:
+            both = zip(right.ravel().tolist(), given.ravel().tolist(), strict=False)
+            for index, (wanted, found) in enumerate(both):
+                if wanted != found:
+                    where = f"At position {index}, expected" if right.ndim else "Expected"
+                    detail = f"{where} {wanted!r:.80}, got {found!r:.80}. {detail}".strip()
+                    break
+        return Mismatch(self.key, self.what, detail)
+
+
+@dataclass(frozen=True)
+class Holds:
+    """A property. `objection(inputs, got)` says how it is violated, or returns None."""
+
+    key: str
+    what: str
+    objection: Callable[[Data, Data], str | None]
+
+    def __call__(self, inputs: Data, expected: Data, got: Data) -> Mismatch | None:
+        try:
+            with np.errstate(all="ignore"):
+                detail = self.objection(inputs, got)
+        except (LookupError, TypeError, ValueError, ArithmeticError):
+            detail = "The result doesn't have the form that the task asks for."
+        return None if detail is None else Mismatch(self.key, self.what, detail)
+
+
+def first_mismatch(
+    checks: Iterable[Check], inputs: Data, expected: Data, got: Data
+) -> Mismatch | None:
+    return next(filter(None, (check(inputs, expected, got) for check in checks)), None)
