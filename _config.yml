@@ -25,6 +25,7 @@ sphinx:
     html_show_copyright: false
     html_theme_options:
       home_page_in_toc: true
+      navbar_persistent: []
       search_bar_text: Search the book
       show_toc_level: 1
       use_fullscreen_button: false

@@ -4,11 +4,21 @@ from typing import Any
 
 from sphinx.application import Sphinx
 
-from autograder.book.site import cache, maths
+from autograder.book.site import alt_text, cache, downloads, maths
+
+
+def _disconnect_thebe(app: Sphinx) -> None:
+    # Jupyter Book always loads Thebe, whose loader on each page points at a CDN.
+    for listeners in list(app.events.listeners.values()):
+        for listener in list(listeners):
+            if listener.handler.__module__ == "sphinx_thebe":
+                app.disconnect(listener.id)
+    app.registry.css_files[:] = [f for f in app.registry.css_files if "thebe" not in f[0]]
 
 
 def setup(app: Sphinx) -> dict[str, Any]:
-    cache.register(app)
-    maths.register(app)
+    for part in (alt_text, cache, downloads, maths):
+        part.register(app)
+    _disconnect_thebe(app)
     # Chapters time themselves, so two must never run at once.
     return {"parallel_read_safe": False, "parallel_write_safe": True}

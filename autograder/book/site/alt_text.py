@@ -1,0 +1,35 @@
+"""Carries a figure's alt text from the cell's output to the page. MyST-NB drops it."""
+
+import base64
+import hashlib
+from pathlib import Path
+
+import nbformat
+from docutils import nodes
+from sphinx.application import Sphinx
+from sphinx.util import logging
+
+
+def _by_digest(notebook: nbformat.NotebookNode) -> dict[str, str | None]:
+    """MyST-NB names an image's file after the SHA-256 of its bytes."""
+    return {
+        hashlib.sha256(base64.b64decode(output.data["image/png"])).hexdigest(): (
+            output.metadata.get("image/png", {}).get("alt")
+        )
+        for cell in notebook.cells
+        for output in cell.get("outputs", [])
+        if "image/png" in output.get("data", {})
+    }
+
+
+def _describe(app: Sphinx, doctree: nodes.document) -> None:
+    executed = Path(app.env.mystnb_config.output_folder, f"{app.env.docname}.ipynb")  # type: ignore[attr-defined]
+    texts = _by_digest(nbformat.read(executed, 4)) if executed.exists() else {}
+    for image in doctree.findall(nodes.image):
+        image["alt"] = image.get("alt") or texts.get(Path(image["uri"]).stem) or ""
+        if not image["alt"]:
+            logging.getLogger(__name__).warning("an image has no alt text", location=image)
+
+
+def register(app: Sphinx) -> None:
+    app.connect("doctree-read", _describe)
