@@ -1,6 +1,7 @@
 """From what students hand in to what the grader runs. No student code runs here."""
 
 from autograder.intake.notebooks import read_notebook
+from autograder.intake.programs import program_from_cells, programs
 from autograder.intake.records import (
     AssignmentSettings,
     Handout,
@@ -24,6 +25,8 @@ __all__ = [
     "Table",
     "TaskSettings",
     "decode_text",
+    "program_from_cells",
+    "programs",
     "read_notebook",
     "read_table",
 ]
