@@ -1,4 +1,4 @@
-"""How much intake will read. Each limit lies well above real use; docs/submissions.md lists them."""
+"""How much intake will read. Each limit lies well above real use: see docs/submissions.md."""
 
 MB = 1024 * 1024
 

@@ -49,6 +49,14 @@ class Submission:
 
 
 @dataclass(frozen=True)
+class Found:
+    submissions: list[Submission]
+    """By student, then by assignment."""
+    skipped: list[str]
+    """Messages about files that belong to nobody."""
+
+
+@dataclass(frozen=True)
 class Statement:
     """One top-level statement of a notebook, as plain Python."""
 
@@ -58,7 +66,7 @@ class Statement:
     line: int
     """The line of that cell on which `source` starts, from 1."""
     needed: bool = True
-    """False for one that only shares the answer's cell: an exception there costs nothing."""
+    """False where the answer is not known to depend on it: an exception there costs nothing."""
 
 
 @dataclass(frozen=True)

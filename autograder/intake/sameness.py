@@ -38,14 +38,14 @@ def _tokens(statement: ast.stmt, rename: bool) -> Iterator[object]:
             spelling(name, scope)
         yield type(node).__name__
         if isinstance(arguments := getattr(node, "args", None), ast.arguments):
-            body = getattr(node, "body")  # noqa: B009
+            body = getattr(node, "body", None)
             first = next((s for s in body if not _is_text(s)), None) if type(body) is list else body
             children = ast.iter_child_nodes(arguments)
             parameters[id(first)] = [a.arg for a in children if isinstance(a, ast.arg)]
         for field, value in ast.iter_fields(node):
-            if isinstance(node, ast.Name) and field == "id":
-                yield spelling(value, scope)
-            elif isinstance(node, _NAMED) and field == "name" and value:
+            if (isinstance(node, ast.Name) and field == "id") or (
+                isinstance(node, _NAMED) and field == "name" and value
+            ):
                 yield spelling(value, scope)
             elif isinstance(node, ast.Nonlocal):
                 yield from (spelling(name, scope) for name in value)
