@@ -13,7 +13,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 _QUICKEST_COMPILE = 0.002
@@ -36,6 +36,10 @@ class Observed:
     TensorFlow doesn't expose its own count. This one misses shapes that arise inside a graph, and
     may count a slow call whose shapes were compiled before any block was watching.
     """
+    trace_microseconds: int = field(default=0, compare=False)
+    """Spent on those traces and on each one's first call, in which its graph is optimised."""
+    xla_microseconds: int = field(default=0, compare=False)
+    """Spent in the calls that `xla_compiles` counts."""
 
 
 class _Nesting(threading.local):
@@ -49,6 +53,7 @@ _patches = ExitStack()
 _lock = threading.Lock()
 # For each graph function, the input shapes that XLA has had, or None if it doesn't use XLA.
 _xla_shapes: weakref.WeakKeyDictionary[Any, set[Any] | None] = weakref.WeakKeyDictionary()
+_never_called: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 @contextmanager
@@ -94,13 +99,18 @@ def _executing_eagerly() -> bool:
 def _counting_traces(trace: Callable[..., Any]) -> Callable[..., Any]:
     def counted(function_type: Any, type_context: Any, graph: Any, options: Any) -> Any:
         nested, _nesting.in_trace = _nesting.in_trace, True
-        if not nested and "_tf_data_function" not in (options.attributes or ()):
-            for seen in _watchers:
-                seen.traces += 1
+        start = time.perf_counter()
         try:
-            return trace(function_type, type_context, graph, options)
+            concrete = trace(function_type, type_context, graph, options)
+            _never_called.add(concrete.inference_fn)
+            return concrete
         finally:
             _nesting.in_trace = nested
+            if not nested and "_tf_data_function" not in (options.attributes or ()):
+                seconds = time.perf_counter() - start
+                for seen in _watchers:
+                    seen.traces += 1
+                    seen.trace_microseconds += round(seconds * 1e6)
 
     return counted
 
@@ -140,10 +150,16 @@ def _counting_graph_calls(call: Callable[..., Any]) -> Callable[..., Any]:
             return call(function, *inputs)
         finally:
             _nesting.in_graph_call = nested
-            compiled = new_to_xla and time.perf_counter() - start > _QUICKEST_COMPILE
+            seconds = time.perf_counter() - start
+            first_call = function in _never_called
+            _never_called.discard(function)
             for seen in _watchers:
                 seen.graph_calls += 1
-                seen.xla_compiles += compiled
+                if new_to_xla and seconds > _QUICKEST_COMPILE:
+                    seen.xla_compiles += 1
+                    seen.xla_microseconds += round(seconds * 1e6)
+                elif first_call:
+                    seen.trace_microseconds += round(seconds * 1e6)
 
     return counted
 

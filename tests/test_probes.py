@@ -122,3 +122,13 @@ def test_tensorflow_is_put_back_after_an_error(error):
     with observe() as seen:
         tf.function(lambda: 1, autograph=False)()
     assert seen.traces == 1
+
+
+def test_a_trace_and_its_first_call_are_timed_apart_from_compiles_and_later_calls(call_seconds):
+    call_seconds(1.0)
+    graph = tf.function(lambda x: x + 1, autograph=False)
+    xla = tf.function(lambda x: x + 1, autograph=False, jit_compile=True)
+    with observe() as seen:
+        for function in (graph, graph, xla, xla):
+            function(tf.ones(2))
+    assert (seen.trace_microseconds, seen.xla_microseconds) == (3_000_000, 1_000_000)

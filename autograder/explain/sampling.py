@@ -1,0 +1,232 @@
+"""Running the real `fit` for a short while, and booking its time as it goes."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
+
+import keras
+from keras.src.backend.tensorflow import trainer
+
+from autograder.errors import InputError
+from autograder.explain.measurements import KERAS, STEPS, Pass, Sample, Span, Stopwatch, Unit
+from autograder.explain.sources import opened
+from autograder.explain.training import Training
+from autograder.probes import Observed, observe
+
+_FEWEST_STEPS = 2
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Seconds. The very first step, which traces, counts towards none of them."""
+
+    sample: float
+    epoch: float
+    validation: float
+
+
+class Epochs(trainer.TFEpochIterator):
+    """Keras's epoch iterator, with a way to end an epoch early as if it had run its course."""
+
+    cutting = False
+
+    @property
+    def batches(self) -> int | None:
+        known = [n for n in (self.steps_per_epoch, self.data_adapter.num_batches) if n]
+        return min(known, default=None)
+
+    def __next__(self) -> Any:
+        if self.cutting:
+            self.cutting = False
+            if not self._num_batches or self.batches != self._num_batches:
+                self.data_adapter.on_epoch_end()
+                raise StopIteration
+            self._steps_seen = self._num_batches
+        return super().__next__()
+
+    def close(self) -> None:
+        """Stop the threads that read ahead."""
+        self._current_iterator = self._epoch_iterator = None
+        if enqueuer := getattr(self.data_adapter, "enqueuer", None):
+            with suppress(Exception):  # It re-raises the errors of batches that nobody needs now.
+                enqueuer.stop()
+
+
+@contextmanager
+def _collecting_epochs() -> Iterator[list[Epochs]]:
+    made: list[Epochs] = []
+
+    def make(*args: Any, **kwargs: Any) -> Epochs:
+        made.append(Epochs(*args, **kwargs))
+        return made[-1]
+
+    try:
+        with patch.object(trainer, "TFEpochIterator", make):
+            yield made
+    finally:
+        for epochs in made:
+            epochs.close()
+
+
+def take_sample(training: Training, limits: Limits, tick: Callable[[], None]) -> Sample:
+    training.install()
+    arguments = {name: opened(value) for name, value in training.arguments.items()}
+    # Validate at once, so that a rare validation is measured too.
+    first = training.epochs.start + 1
+    if training.validations and arguments["validation_freq"] != 1:
+        arguments["validation_freq"] = [first, first + 1, first + 2]
+    with _collecting_epochs() as made, observe() as seen:
+        recorder = _Recorder(training, limits, tick, seen, made)
+        try:
+            training.model.fit(**arguments | {"verbose": 0, "callbacks": [recorder]})
+        except BaseException:
+            recorder.abandon()
+            raise
+    if (KERAS, Unit.FIRST_STEP) not in recorder.spans:
+        raise InputError("fit ran no training step, so there is nothing to explain. Is x empty?")
+    spans = {key: spans for key, spans in recorder.spans.items() if key[0] not in recorder.dropped}
+    return Sample(
+        spans, recorder.epochs, recorder.validations, made[0].batches, recorder.validation_batches
+    )
+
+
+class _Recorder(keras.callbacks.Callback):
+    """The only callback that Keras sees. It calls the user's own and times each."""
+
+    def __init__(
+        self,
+        training: Training,
+        limits: Limits,
+        tick: Callable[[], None],
+        seen: Observed,
+        made: list[Epochs],
+    ) -> None:
+        super().__init__()
+        self.spans: dict[tuple[str, Unit], list[Span]] = defaultdict(list)
+        self.epochs: list[Pass] = []
+        self.validations: list[Pass] = []
+        self.validation_batches: int | None = None
+        self._training, self._limits, self._tick, self._made = training, limits, tick, made
+        self._open: dict[Unit, dict[str, Span]] = defaultdict(lambda: defaultdict(Span))
+        self._began = self._epoch_began = self._validation_began = math.inf
+        self._epoch = self._validation = Pass(0)
+        self._watch = Stopwatch(seen)
+
+    @property
+    def dropped(self) -> set[str]:
+        return {tamed.name for tamed in self._training.callbacks if not tamed.active}
+
+    def abandon(self) -> None:
+        """Keras's own callbacks close their files and writers only in `on_train_end`."""
+        for tamed in self._training.callbacks:
+            if tamed.guard is None:
+                tamed.call("on_train_end", {})
+
+    def _pass_on(self, before: Unit, unit: Unit, hook: str, *arguments: Any) -> None:
+        """Book Keras's time since the last hook to `before`, and the callbacks' time to `unit`."""
+        self._book(before, KERAS)
+        for tamed in self._training.callbacks:
+            tamed.call(hook, *arguments)
+            self._book(unit, tamed.name)
+
+    def _book(self, unit: Unit, owner: str) -> None:
+        self._open[unit][owner] = self._open[unit][owner].plus(self._watch.lap())
+
+    def _close(self, unit: Unit) -> None:
+        for owner, span in self._open.pop(unit, {}).items():
+            self.spans[owner, unit].append(span)
+        self._tick()
+        self._watch.lap()
+
+    def _step(self) -> Unit:
+        if self._epoch.steps == 0:
+            return Unit.FIRST_STEP
+        return Unit.LATER_STEP if self.epochs else Unit.EARLY_STEP
+
+    def _validation_step(self) -> Unit:
+        return Unit.VALIDATION_STEP if self._validation.steps else Unit.VALIDATION
+
+    def _has_more(self, epochs: Epochs, steps: int) -> bool:
+        return steps * epochs.steps_per_execution < (epochs.batches or math.inf)
+
+    def set_model(self, model: Any) -> None:
+        super().set_model(model)
+        self._pass_on(Unit.FIT, Unit.FIT, "set_model", model)
+
+    def set_params(self, params: dict[str, Any]) -> None:
+        params = params | {"verbose": self._training.arguments["verbose"]}
+        self._pass_on(Unit.FIT, Unit.FIT, "set_params", params)
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._pass_on(Unit.FIT, Unit.FIT, "on_train_begin", logs)
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._epoch = Pass(0)
+        self._pass_on(Unit.EPOCH, Unit.EPOCH, "on_epoch_begin", epoch, logs)
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        before = self._step() if self._epoch.steps else Unit.EPOCH
+        self._pass_on(before, self._step(), "on_train_batch_begin", batch, logs)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        unit = self._step()
+        self._pass_on(unit, unit, "on_train_batch_end", batch, logs)
+        now, epochs, steps = time.perf_counter(), self._made[0], self._epoch.steps + 1
+        if steps == 1:
+            self._began, self._epoch_began = min(self._began, now), now
+        # With few epochs, leaving some out is not enough to keep this a sample.
+        half_done = len(self._training.epochs) < 4 and not self._has_more(epochs, 2 * steps)
+        enough = half_done or now - self._epoch_began > self._limits.epoch
+        epochs.cutting = enough and steps >= _FEWEST_STEPS and self._has_more(epochs, steps)
+        self._epoch = Pass(steps, epochs.cutting)
+        self.model.stop_training = False
+        self._close(unit)
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        self._validation = Pass(0)
+        self._pass_on(Unit.EPOCH, Unit.VALIDATION, "on_test_begin", logs)
+
+    def on_test_batch_begin(self, batch: int, logs: Any = None) -> None:
+        unit = self._validation_step()
+        self._pass_on(unit, unit, "on_test_batch_begin", batch, logs)
+
+    def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
+        unit = self._validation_step()
+        self._pass_on(unit, unit, "on_test_batch_end", batch, logs)
+        now, epochs = time.perf_counter(), self.model._eval_epoch_iterator
+        steps = self._validation.steps + 1
+        if steps == 1:
+            self._validation_began, self.validation_batches = now, epochs.batches
+        enough = now - self._validation_began > self._limits.validation
+        epochs.cutting = enough and steps >= _FEWEST_STEPS and self._has_more(epochs, steps)
+        self._validation = Pass(steps, epochs.cutting)
+        if unit is Unit.VALIDATION_STEP:
+            self._close(unit)
+
+    def on_test_end(self, logs: Any = None) -> None:
+        self._pass_on(Unit.VALIDATION, Unit.VALIDATION, "on_test_end", logs)
+        self.validations.append(self._validation)
+        self._open.pop(Unit.VALIDATION_STEP, None)
+        self._close(Unit.VALIDATION)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._pass_on(Unit.EPOCH, Unit.EPOCH, "on_epoch_end", epoch, logs)
+        self.epochs.append(self._epoch)
+        # Data of unknown length ends in a step that begins and finds no batch.
+        for unit in STEPS:
+            self._open.pop(unit, None)
+        done, planned = len(self.epochs), len(self._training.epochs)
+        spent = (time.perf_counter() - self._began) / self._limits.sample
+        # A second epoch tells what happens once from what happens every time.
+        out_of_time = spent > (1 if done > 1 else 3) and done > (self._limits.sample < 1)
+        self.model.stop_training = out_of_time or (planned >= 4 and done >= planned // 2)
+        self._close(Unit.EPOCH)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._pass_on(Unit.FIT, Unit.FIT, "on_train_end", logs)
+        self._close(Unit.FIT)

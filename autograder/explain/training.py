@@ -1,0 +1,136 @@
+"""A call of `fit`: checked once, then varied to try fixes."""
+
+import inspect
+import math
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras.src.trainers.data_adapters import array_data_adapter, array_slicing
+
+from autograder.errors import InputError
+from autograder.explain.callbacks import Tamed
+
+_SETTINGS = ("run_eagerly", "jit_compile", "steps_per_execution")
+
+
+@dataclass(frozen=True)
+class Training:
+    model: Any
+    arguments: dict[str, Any]
+    """Every argument of `fit` except the callbacks."""
+    settings: dict[str, Any]
+    """What was passed to `compile`, as far as a fix may change it."""
+    functions_eagerly: bool
+    callbacks: list[Tamed] = field(default_factory=list)
+    functions: dict[str, Any] = field(default_factory=dict)
+    """This training's own `train_function` and `test_function`, once they have been made."""
+
+    @property
+    def epochs(self) -> range:
+        last = min(self.arguments["epochs"], keras.config.max_epochs() or math.inf)
+        return range(self.arguments["initial_epoch"], int(last))
+
+    @property
+    def validations(self) -> int:
+        if self.arguments["validation_data"] is None:
+            return 0
+        frequency = self.arguments["validation_freq"]
+        if isinstance(frequency, list):
+            return sum(epoch - 1 in self.epochs for epoch in set(frequency))
+        return self.epochs.stop // frequency - self.epochs.start // frequency
+
+    @property
+    def eager(self) -> bool:
+        return bool(self.settings["run_eagerly"] or self.functions_eagerly)
+
+    @property
+    def on_arrays(self) -> bool:
+        return are_arrays(self.arguments["x"])
+
+    def with_arguments(self, **changes: Any) -> "Training":
+        return replace(self, arguments=self.arguments | changes, functions={})
+
+    def with_settings(self, **changes: Any) -> "Training":
+        return replace(self, settings=self.settings | changes, functions={})
+
+    def in_graph(self) -> "Training":
+        return replace(self.with_settings(run_eagerly=False), functions_eagerly=False)
+
+    def install(self) -> None:
+        """Make the model train this way. Only inside `state.preserved`."""
+        tf.config.run_functions_eagerly(self.functions_eagerly)
+        for name, value in self.settings.items():
+            setattr(self.model, name, value)
+        # Never the functions of an earlier fit: their random ops keep state that can't be rewound.
+        for name in ("train_function", "test_function"):
+            setattr(self.model, name, self.functions.get(name))
+            getattr(self.model, f"make_{name}")()
+            self.functions[name] = getattr(self.model, name)
+        self.model._initial_epoch = None
+
+
+def are_arrays(data: Any) -> bool:
+    return bool(array_data_adapter.can_convert_arrays(data))
+
+
+def read_call(
+    model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Training, list[Any]]:
+    """The training that `model.fit(*args, **kwargs)` would run, and its callbacks."""
+    _check_model(model)
+    try:
+        call = inspect.signature(keras.Model.fit).bind(model, *args, **kwargs)
+    except TypeError as error:
+        raise InputError(f"explain_fit takes a model and the arguments of fit: {error}.") from None
+    call.apply_defaults()
+    arguments = dict(call.arguments)
+    del arguments["self"]
+    _check_arguments(arguments)
+    callbacks = arguments.pop("callbacks")
+    if isinstance(callbacks, keras.callbacks.CallbackList):
+        callbacks, arguments["verbose"] = callbacks.callbacks, 0
+    callbacks = keras.tree.flatten(callbacks) if callbacks else []
+    for callback in callbacks:
+        if not isinstance(callback, keras.callbacks.Callback):
+            raise InputError(f"callbacks holds {callback!r}, which is not a Keras callback.")
+    if arguments["validation_split"] and arguments["validation_data"] is None:
+        names = ("x", "y", "sample_weight")
+        kept, arguments["validation_data"] = array_slicing.train_validation_split(
+            tuple(arguments[name] for name in names), arguments["validation_split"]
+        )
+        arguments.update(zip(names, kept, strict=True))
+    settings = {name: getattr(model, name) for name in _SETTINGS}
+    return Training(model, arguments, settings, tf.config.functions_run_eagerly()), callbacks
+
+
+def _check_model(model: Any) -> None:
+    if (backend := keras.backend.backend()) != "tensorflow":
+        raise InputError(
+            f"explain_fit measures Keras on TensorFlow, but the backend is {backend}. "
+            "Set KERAS_BACKEND=tensorflow before Keras is imported."
+        )
+    if not isinstance(model, keras.Model):
+        kind = type(model)
+        raise InputError(
+            "The first argument of explain_fit must be a Keras 3 model (keras.Model), "
+            f"not {kind.__module__}.{kind.__qualname__}."
+        )
+    if not model.compiled:
+        raise InputError("The model is not compiled. Call model.compile(...) first, as for fit.")
+
+
+def _check_arguments(arguments: dict[str, Any]) -> None:
+    if arguments["x"] is None:
+        raise InputError("explain_fit needs the training data x, as fit does.")
+    epochs, first = arguments["epochs"], arguments["initial_epoch"]
+    if not (isinstance(epochs, Integral) and isinstance(first, Integral)) or epochs <= first:
+        raise InputError(
+            f"epochs={epochs!r} and initial_epoch={first!r} leave nothing to train: "
+            "both must be whole numbers, and epochs the larger."
+        )
+    frequency = arguments["validation_freq"]
+    if not (isinstance(frequency, list) or (isinstance(frequency, int) and frequency > 0)):
+        raise InputError(f"validation_freq must be a positive int or a list, not {frequency!r}.")

@@ -1,0 +1,71 @@
+"""Trying a fix: short fits with and without it, in pairs, each projected to the whole training."""
+
+import random
+from collections.abc import Callable
+from dataclasses import replace
+
+from autograder.explain.evidence import Diagnosis
+from autograder.explain.measurements import Split
+from autograder.explain.progress import Progress
+from autograder.explain.projection import Projection, project
+from autograder.explain.sampling import Limits, take_sample
+from autograder.explain.training import Training
+from autograder.timing import Comparison
+from autograder.timing.interval import MIN_SAMPLES
+from autograder.timing.pairing import run_pair
+
+_ROUND = Limits(sample=0.1, epoch=0.04, validation=0.02)
+_MOST_PAIRS = 11
+
+
+def try_fix(
+    training: Training, fixed: Training, extra_seconds: float, found: Diagnosis, progress: Progress
+) -> Comparison | None:
+    """None if the budget doesn't hold enough pairs for an interval."""
+
+    def short_fit(variant: Training) -> Projection:
+        plan = replace(
+            found.plan,
+            validations=variant.validations,
+            steps_per_execution=variant.settings["steps_per_execution"],
+            jit_compile=bool(variant.settings["jit_compile"]),
+            batches=found.batches,
+            validation_batches=max((one.steps for one in found.sample.validations), default=None),
+        )
+        sample = take_sample(variant, _ROUND, progress.tick)
+        # Only the total matters here. The step's own time is a floor for one that always stalls.
+        split = found.split if variant is training else Split(compute=1e-9)
+        return project(sample, plan, found.scan, split)
+
+    def whole_training(variant: Training, once: float) -> Callable[[], float]:
+        def seconds() -> float:
+            projection = short_fit(variant)
+            return projection.total - projection.once + once
+
+        return seconds
+
+    once = short_fit(fixed).once
+    if fixed.functions is training.functions:
+        once = found.projection.once
+    rounds = (
+        whole_training(training, found.projection.once),
+        whole_training(fixed, once + extra_seconds),
+    )
+    return paired(*rounds, lambda: progress.left)
+
+
+def paired(
+    baseline: Callable[[], float],
+    fixed: Callable[[], float],
+    seconds_left: Callable[[], float],
+) -> Comparison | None:
+    pairs, coin = [], random.Random()
+    began, each = seconds_left(), 0.0
+    while len(pairs) < _MOST_PAIRS:
+        missing = MIN_SAMPLES - len(pairs)
+        # Give up early if the interval is out of reach, and leave time for the next fix.
+        if seconds_left() <= each * (missing if missing > 0 else 2 * MIN_SAMPLES):
+            break
+        pairs.append(run_pair(baseline, fixed, coin))
+        each = (began - seconds_left()) / len(pairs)
+    return Comparison(tuple(pairs)) if len(pairs) >= MIN_SAMPLES else None
