@@ -1,0 +1,101 @@
+"""Which row of an LMS's file is which student. A doubt is listed, never guessed at."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from autograder.gradebook.standings import Standing
+
+
+@dataclass(frozen=True)
+class Person:
+    """What one row says about its student."""
+
+    lms_id: str
+    name: str = ""
+    logins: tuple[str, ...] = ()
+    """User names, student numbers and email addresses."""
+    id_is_per_assignment: bool = False
+    """Then another assignment's file gives the same id to someone else, so names must agree too."""
+
+
+@dataclass(frozen=True)
+class Match:
+    row: int | None
+    remark: str = ""
+    """Why there is no row, or why this one deserves a look."""
+
+
+def identifier(text: str) -> str:
+    """The same for an id before and after a spreadsheet has taken it for a number."""
+    number = re.fullmatch(r"0*(\d+?)([.,]0+)?", text.strip().removeprefix("'"))
+    return number[1] if number else text.strip().casefold()
+
+
+def match_all(standings: list[Standing], people: Mapping[int, Person]) -> list[Match]:
+    """For the standings of one assignment, in their order."""
+    rows = _Rows(people)
+    matches = [rows.match(standing) for standing in standings]
+    claims = Counter(match.row for match in matches if match.row is not None)
+    return [
+        Match(None, f"shares the row of {people[match.row].name!r} with another submission")
+        if match.row is not None and claims[match.row] > 1
+        else match
+        for match in matches
+    ]
+
+
+class _Rows:
+    def __init__(self, people: Mapping[int, Person]) -> None:
+        self._people = people
+        self._index: dict[tuple[str, str], set[int]] = {}
+        for row, person in people.items():
+            keys = [("id", person.lms_id), *(("name", name) for name in _spellings(person.name))]
+            for login in person.logins:
+                keys += [("login", login), ("mailbox", login.partition("@")[0])]
+            for kind, key in keys:
+                self._index.setdefault((kind, identifier(key)), set()).add(row)
+
+    def match(self, standing: Standing) -> Match:
+        keys = [
+            ("id", standing.lms_id),
+            ("login", standing.email),
+            ("id", standing.lms_user_id),
+            ("login", standing.lms_user_id),
+        ]
+        # An id from the LMS that isn't in its file means a student who left, not a namesake.
+        if not standing.lms_id:
+            keys += [(kind, standing.student) for kind in ("login", "mailbox", "id")]
+            keys += [("name", "".join(_words(name))) for name in (standing.name, standing.student)]
+        for kind, key in keys:
+            rows = self._index.get((kind, identifier(key)), set()) if key else set()
+            if len(rows) > 1:
+                return Match(None, f"fits {len(rows)} rows")
+            for row in rows:
+                person = self._people[row]
+                if kind == "id" and person.id_is_per_assignment and _differ(standing, person):
+                    return Match(
+                        None,
+                        f"has the id of {person.name!r}. Is this another assignment's worksheet?",
+                    )
+                by_name = f"was matched to {person.name!r} by name alone"
+                return Match(row, by_name if kind == "name" else "")
+        return Match(None, "has no row")
+
+
+def _differ(standing: Standing, person: Person) -> bool:
+    ours, theirs = _spellings(standing.name), _spellings(person.name)
+    return bool(ours and theirs) and not ours & theirs
+
+
+def _words(name: str) -> list[str]:
+    letters = unicodedata.normalize("NFKD", name.casefold())
+    return re.findall(r"[^\W_]+", "".join(c for c in letters if not unicodedata.combining(c)))
+
+
+def _spellings(name: str) -> set[str]:
+    """Run together, with the family name first or last."""
+    words = _words(name)
+    return {"".join(words[start:] + words[:start]) for start in range(len(words))}

@@ -1,0 +1,69 @@
+"""Grades a resubmission and a first submission, and is killed at one point after another.
+
+Run as a module with a prepared course (or a path that doesn't exist), a folder and a stride.
+It leaves one damaged course in that folder for each point.
+"""
+
+import itertools
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+from sqlalchemy import Engine, event
+from sqlalchemy.orm import configure_mappers
+
+from autograder.gradebook import Course
+from tests.gradebook.classroom import LAB, graded, install, store
+
+RESULTS = [graded("ada"), graded("bob", 2.0)]
+
+
+def grade(path):
+    with Course.open(path) as course:
+        install(course)
+        for result in RESULTS:
+            if course.stored(result.student, LAB) != result:
+                store(course, result, code="second = 2")
+
+
+def die_at(point):
+    """Counts each change to a file, and each statement that changes the gradebook."""
+    steps = itertools.count()
+
+    def step(*_):
+        if next(steps) == point:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def on_file(name, arguments):
+        if name in ("os.rename", "os.rmdir", "shutil.copyfile") or (
+            name == "os.remove" and not str(arguments[0]).endswith(".partial")
+        ):
+            step()
+
+    def on_statement(connection, cursor, statement, *_):
+        if statement.lstrip().startswith(("INSERT", "UPDATE", "DELETE", "CREATE TABLE grade")):
+            step()
+
+    sys.addaudithook(on_file)
+    event.listen(Engine, "after_cursor_execute", on_statement)
+    event.listen(Engine, "commit", step)
+
+
+def main(start, folder, stride):
+    configure_mappers()
+    for point in itertools.count(0, stride):
+        path = folder / str(point) / "course"
+        if start.exists():
+            shutil.copytree(start, path)
+        if (child := os.fork()) == 0:
+            die_at(point)
+            grade(path)
+            os._exit(0)
+        if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != -signal.SIGKILL:
+            sys.exit(status)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))

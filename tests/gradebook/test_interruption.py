@@ -1,0 +1,45 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from autograder.gradebook import Course
+from tests.gradebook.classroom import LAB, grade_by_hand, graded, install, scores, store
+from tests.gradebook.interrupted import RESULTS, grade
+
+pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+
+
+def killed_courses(request, start, folder, stride):
+    command = [sys.executable, "-m", "tests.gradebook.interrupted", start, folder, str(stride)]
+    subprocess.run(command, check=True, cwd=request.config.rootpath)
+    return list(folder.glob("*/course"))
+
+
+def test_a_rerun_finishes_a_regrade_that_was_killed_at_any_point(request, path, tmp_path):
+    with Course.open(path) as course:
+        install(course)
+        store(course, graded("ada", 2.0), code="first = 1")
+    grade_by_hand(path, "ada", "why", 1.5)
+    courses = killed_courses(request, path, tmp_path / "killed", stride=1)
+    assert len(courses) > 25
+    for killed in courses:
+        between = scores(killed)
+        assert between["ada"] in ("7.5", "", "11.5") and between.get("bob", "") in ("", "6")
+        grade(killed)
+        assert scores(killed) == {"ada": "11.5", "bob": "6"}
+        assert any("first = 1" in p.read_text() for p in killed.glob("replaced/**/*.ipynb"))
+        for student in ("ada", "bob"):
+            for step in ("submitted", "autograded"):
+                assert "second = 2" in (killed / step / student / LAB / f"{LAB}.ipynb").read_text()
+
+
+def test_a_rerun_finishes_a_course_that_was_killed_while_being_created(request, tmp_path):
+    courses = killed_courses(request, tmp_path / "nothing", tmp_path / "killed", stride=6)
+    assert len(courses) > 6
+    for killed in courses:
+        grade(killed)
+        with Course.open(killed) as course:
+            assert course.results() == RESULTS
+            assert [standing.score for standing in course.standings()] == [10, 6]
