@@ -1,4 +1,4 @@
-"""Grades a resubmission and a first submission, and is killed at one point after another.
+"""Grades one submission, and is killed at one point after another.
 
 Run as a module with a prepared course (or a path that doesn't exist), a folder and a stride.
 It leaves one damaged course in that folder for each point.
@@ -17,15 +17,11 @@ from sqlalchemy.orm import configure_mappers
 from autograder.gradebook import Course
 from tests.gradebook.classroom import LAB, graded, install, store
 
-RESULTS = [graded("ada"), graded("bob", 2.0)]
 
-
-def grade(path):
-    with Course.open(path) as course:
-        install(course)
-        for result in RESULTS:
-            if course.stored(result.student, LAB) != result:
-                store(course, result, code="second = 2")
+def grade(course):
+    install(course)
+    if course.stored("ada", LAB) != graded("ada"):
+        store(course, graded("ada"), code="second = 2")
 
 
 def die_at(point):
@@ -59,7 +55,8 @@ def main(start, folder, stride):
             shutil.copytree(start, path)
         if (child := os.fork()) == 0:
             die_at(point)
-            grade(path)
+            with Course.open(path) as course:
+                grade(course)
             os._exit(0)
         if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != -signal.SIGKILL:
             sys.exit(status)

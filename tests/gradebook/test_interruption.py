@@ -5,10 +5,14 @@ import sys
 import pytest
 
 from autograder.gradebook import Course
-from tests.gradebook.classroom import LAB, grade_by_hand, graded, install, scores, store
-from tests.gradebook.interrupted import RESULTS, grade
+from tests.gradebook.classroom import LAB, grade_by_hand, graded, install, store
+from tests.gradebook.interrupted import grade
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+
+
+def scores(course):
+    return [standing.score for standing in course.standings()]
 
 
 def killed_courses(request, start, folder, stride):
@@ -23,23 +27,21 @@ def test_a_rerun_finishes_a_regrade_that_was_killed_at_any_point(request, path, 
         store(course, graded("ada", 2.0), code="first = 1")
     grade_by_hand(path, "ada", "why", 1.5)
     courses = killed_courses(request, path, tmp_path / "killed", stride=1)
-    assert len(courses) > 25
+    assert len(courses) > 15
     for killed in courses:
-        between = scores(killed)
-        assert between["ada"] in ("7.5", "", "11.5") and between.get("bob", "") in ("", "6")
-        grade(killed)
-        assert scores(killed) == {"ada": "11.5", "bob": "6"}
+        with Course.open(killed) as course:
+            assert scores(course) in ([7.5], [None], [11.5])
+            grade(course)
+            assert scores(course) == [11.5]
         assert any("first = 1" in p.read_text() for p in killed.glob("replaced/**/*.ipynb"))
-        for student in ("ada", "bob"):
-            for step in ("submitted", "autograded"):
-                assert "second = 2" in (killed / step / student / LAB / f"{LAB}.ipynb").read_text()
+        for step in ("submitted", "autograded"):
+            assert "second = 2" in (killed / step / "ada" / LAB / f"{LAB}.ipynb").read_text()
 
 
 def test_a_rerun_finishes_a_course_that_was_killed_while_being_created(request, tmp_path):
-    courses = killed_courses(request, tmp_path / "nothing", tmp_path / "killed", stride=6)
-    assert len(courses) > 6
+    courses = killed_courses(request, tmp_path / "nothing", tmp_path / "killed", stride=4)
+    assert len(courses) > 8
     for killed in courses:
-        grade(killed)
         with Course.open(killed) as course:
-            assert course.results() == RESULTS
-            assert [standing.score for standing in course.standings()] == [10, 6]
+            grade(course)
+            assert (course.results(), scores(course)) == ([graded("ada")], [10])

@@ -1,0 +1,71 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from autograder.gradebook import export
+from tests.gradebook.classroom import LAB, build, grade_by_hand, gradebook, graded, scores
+
+DUE = datetime(2026, 3, 1, 10, tzinfo=UTC)
+RULES = f'[assignments.{LAB}]\ndue = "2026-03-01 12:00 +02:00"\nlate_penalty_per_day = "10%"\n'
+EXTENSION = f'[assignments.{LAB}.extensions]\nada = "2 days"\n'
+
+
+def configure(path, text):
+    (path / "course.toml").write_text(text)
+
+
+def late(student, **by):
+    return graded(student, submitted_at=DUE + timedelta(**by))
+
+
+def test_each_started_day_costs_its_share(path):
+    configure(path, RULES)
+    lateness = {"a": -1, "b": 0, "c": 1, "d": 86400, "e": 86401, "f": 30 * 86400}
+    build(path, *(late(student, seconds=seconds) for student, seconds in lateness.items()))
+    assert scores(path) == {"a": "10", "b": "10", "c": "9", "d": "9", "e": "8", "f": "0"}
+
+
+def test_the_penalty_follows_course_toml_and_manual_grades_without_a_regrade(path):
+    build(path, late("ada", hours=50))
+    for text, expected in [(RULES, "7"), (RULES + EXTENSION, "9"), (RULES, "7"), ("", "10")]:
+        configure(path, text)
+        assert scores(path) == {"ada": expected}
+    configure(path, RULES)
+    grade_by_hand(path, "ada", "why", 2)
+    assert scores(path) == {"ada": "8.4"}
+    with gradebook(path) as book:
+        entry = book.find_submission(LAB, "ada")
+        assert entry.total_seconds_late == 50 * 3600
+        assert entry.score - entry.late_submission_penalty == pytest.approx(8.4)
+
+
+def test_a_late_mark_without_a_time_costs_one_day_unless_there_is_an_extension(path):
+    configure(path, RULES + EXTENSION)
+    build(path, graded("ada", marked_late=True), graded("bob", marked_late=True))
+    assert scores(path) == {"ada": "10", "bob": "9"}
+    assert "how late is not known" in export(path, "csv").warnings[0]
+
+
+def test_a_resubmission_without_a_time_is_as_late_as_the_attempt_before(path):
+    configure(path, RULES)
+    build(path, late("ada", hours=30), graded("ada"))
+    assert scores(path) == {"ada": "8"}
+    assert "has no time" in export(path, "csv").warnings[0]
+
+
+def test_nbgraders_own_dates_extensions_and_penalty_count(path):
+    with (path / "nbgrader_config.py").open("a") as config:
+        config.write("c.LateSubmissionPlugin.penalty_method = 'zero'\n")
+    build(path, late("ada", hours=1), late("bob", hours=1))
+    with gradebook(path) as book:
+        book.update_or_create_assignment(LAB, duedate=DUE)
+        book.grant_extension(LAB, "bob", hours=2)
+    build(path, late("bob", hours=1))
+    assert scores(path) == {"ada": "0", "bob": "10"}
+
+
+def test_an_extension_without_a_due_date_does_not_break_nbgrader(path):
+    configure(path, EXTENSION)
+    build(path, late("ada", hours=1))
+    with gradebook(path) as book:
+        assert book.find_submission(LAB, "ada").to_dict()["score"] == 10

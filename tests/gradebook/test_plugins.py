@@ -1,0 +1,75 @@
+"""Stock nbgrader's own commands, inside a course that the autograder wrote."""
+
+import subprocess
+import sys
+
+import nbformat
+from nbformat.v4 import new_code_cell
+
+from autograder.gradebook import Course, export
+from tests.gradebook.classroom import (
+    LAB,
+    STARTER,
+    build,
+    grade_by_hand,
+    graded,
+    inconclusive,
+    marks,
+    notebook_of,
+    refused,
+    rows,
+)
+
+# One process for all the commands, since each would spend seconds on imports.
+RUN = """
+import sys
+from nbgrader.apps import AutogradeApp, ExportApp, GenerateAssignmentApp, GenerateFeedbackApp
+for command in sys.argv[1:]:
+    name, *arguments = command.split()
+    app = globals()[name + "App"]()
+    app.initialize(arguments)
+    app.start()
+"""
+
+
+def nbgrader(path, *commands):
+    done = subprocess.run(
+        [sys.executable, "-c", RUN, *commands], cwd=path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
+def test_stock_commands_work_and_agree_with_ours(path):
+    (path / "course.toml").write_text(f'[assignments.{LAB}]\nlate_penalty_per_day = "50%"')
+    ada = graded("ada", 2.0, marked_late=True, name='=Doe, "Ada" <b>')
+    build(path, ada, inconclusive("bob"), graded("cy"), refused("cy"), graded("di"))
+    grade_by_hand(path, "ada", "why", 2)
+    answer = "def f():\n    ### BEGIN SOLUTION\n    return 1\n    ### END SOLUTION"
+    (path / "source" / "own").mkdir()
+    own = notebook_of(new_code_cell(answer, metadata=marks("f", solution=True)))
+    nbformat.write(own, path / "source" / "own" / "own.ipynb")
+
+    log = nbgrader(
+        path,
+        f"GenerateAssignment {LAB} --force",
+        "GenerateAssignment own",
+        f"Autograde {LAB} --student=ada",
+        f"GenerateFeedback {LAB} --student=ada",
+        f"Export --assignment={LAB}",
+        "Export --exporter=nbgrader.plugins.CsvExportPlugin --to=plain.csv --assignment=" + LAB,
+    )
+
+    assert nbformat.read(path / "release" / LAB / f"{LAB}.ipynb", 4).cells[1].source == STARTER
+    assert "NotImplementedError" in (path / "release" / "own" / "own.ipynb").read_text()
+    assert "Skipping existing assignment" in log and "No score for bob" in log
+    assert "About the first." in (path / "feedback" / "ada" / LAB / f"{LAB}.html").read_text()
+    stock = rows((path / "grades.csv").read_text(), "student_id")
+    plain = rows((path / "plain.csv").read_text(), "student_id")
+    ours = rows(export(path, "csv").text)
+    assert [row["score"] for row in stock.values()] == ["4.0", "", "", "10.0"]
+    assert [row["score"] for row in ours.values()] == ["4", "", "", "10"]
+    assert (stock["ada"], stock["di"]) == (plain["ada"], plain["di"])
+    assert (stock["ada"]["last_name"], stock["ada"]["first_name"]) == ("Doe", "Ada b")
+    with Course.open(path) as course:
+        assert course.stored("ada", LAB) == ada
