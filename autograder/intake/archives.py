@@ -32,6 +32,8 @@ class Allowance:
 
     most_bytes: int
     most_entries: int
+    within: "Allowance | None" = None
+    """The whole download's, which bounds the disk space."""
     bytes_used: int = 0
     entries_used: int = 0
 
@@ -40,6 +42,8 @@ class Allowance:
             raise BadArchiveError(f"has too many entries: the limit is {self.most_entries:,}")
         if self.bytes_used + size > self.most_bytes:
             raise BadArchiveError(f"{too_large(self.bytes_used + size, self.most_bytes)} unpacked")
+        if self.within is not None:
+            self.within.take(size, 0)
         self.bytes_used += size
         self.entries_used += entries
 

@@ -94,14 +94,14 @@ def _parse_local(text: str, day_means: time | None) -> datetime:
         with warnings.catch_warnings(action="error"):
             # What differs between two defaults was not in the text.
             one = parser.parse(text, default=datetime(2000, 1, 1, 0))
-            other = parser.parse(text, default=datetime(2004, 3, 2, 1))
+            other = parser.parse(text, default=datetime(2004, 3, 15, 1))
     except (ValueError, OverflowError, ArithmeticError, Warning):
         raise unreadable from None
     if one.tzinfo is not None:
         raise unreadable
     if one.date() != other.date() or str(one.year) not in text or not 1970 <= one.year < 3000:
         raise ValueError(f"{text!r} needs a day, a month and a four-digit year: {_ISO_EXAMPLE}")
-    if numeric := re.search(r"(?<![\d:./-])(\d\d?)[./-] ?(\d\d?)[./-] ?\d{4}", text):
+    if numeric := re.search(r"(?<![\d:./-])(\d\d?)[./, -]+(\d\d?)[./, -]+\d{4}", text):
         first, second = int(numeric[1]), int(numeric[2])
         if first != second and max(first, second) <= 12:
             raise ValueError(

@@ -1,13 +1,12 @@
 """A look inside each file that was handed in: what it is, and when it arrived."""
 
 from datetime import UTC, datetime
-from pathlib import Path
 
 from autograder.errors import InputError
 from autograder.intake import limits
 from autograder.intake.attempts import Attempt
 from autograder.intake.dates import parse_moment
-from autograder.intake.layouts import TIMESTAMP, HandIn, is_named_notebook
+from autograder.intake.layouts import TIMESTAMP, HandIn
 from autograder.intake.listing import is_archive, is_zip
 from autograder.intake.notebooks import load_notebook
 from autograder.intake.recognition import Recogniser
@@ -27,18 +26,18 @@ def inspect(hand_in: HandIn, recogniser: Recogniser, expected: str) -> Attempt:
         return Attempt(hand_in, None, problem, damaged, traces, submitted_at, warnings)
 
     if entry.problem:
-        return without_match(f"{entry.problem}.", damaged=is_named_notebook(name) or is_zip(name))
+        return without_match(f"{entry.problem}.", damaged=entry.is_notebook or is_zip(name))
     if entry.path is None or name.lower() == TIMESTAMP:
         return without_match("")
     if is_archive(name):
         kind = "holds no notebook" if is_zip(name) else "is an archive, but not a ZIP"
         return without_match(f"{kind}. {_HAND_IN}")
-    if not is_named_notebook(name) and not _starts_as_notebook(entry.path):
+    if not entry.is_notebook:
         return without_match(f"is {_kind(name)}not a notebook. {_HAND_IN}")
     try:
         notebook, _ = load_notebook(entry.path)
     except InputError as error:
-        return without_match(f"{error}.", damaged=True, fragment=_head(entry.path, _FRAGMENT_BYTES))
+        return without_match(f"{error}.", damaged=True, fragment=entry.head(_FRAGMENT_BYTES))
     if match := recogniser.match(notebook, hand_in.inner[-1], expected):
         return Attempt(hand_in, match, submitted_at=submitted_at, warnings=warnings)
     return without_match(
@@ -63,22 +62,6 @@ def _arrival(hand_in: HandIn) -> tuple[datetime | None, tuple[str, ...]]:
     except ValueError as error:
         source = (stamp or hand_in.entry).shown
         return None, (f"Lateness is unknown, as the timestamp in {source} is unreadable: {error}.",)
-
-
-def _starts_as_notebook(path: Path) -> bool:
-    """Browsers and mail programs rename notebooks to .json or .txt, or drop the extension."""
-    head = _head(path, 4096).lstrip()
-    return head.startswith("{") and any(key in head for key in ('"cell_type"', '"nbformat"'))
-
-
-def _head(path: Path, size: int) -> str:
-    try:
-        if not path.is_file():
-            return ""
-        with path.open("rb") as file:
-            return file.read(size).replace(b"\0", b"").decode("ascii", errors="ignore")
-    except OSError:
-        return ""
 
 
 def _kind(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -33,10 +33,6 @@ class HandIn:
     """Nothing names the student, so the id is a stand-in."""
 
 
-def is_named_notebook(name: str) -> bool:
-    return re.search(r"\.ipynb(\.txt|\.json)?\s*$", name, re.IGNORECASE) is not None
-
-
 class Layout:
     def __init__(self, handouts: Sequence[Handout]) -> None:
         self.ownerless: list[Entry] = []
@@ -53,6 +49,7 @@ class Layout:
         name, above = printable(folder.name), printable(folder.parent.name)
         if label := self._label(name, strict=True):
             return list(self._of_student(label, entries, 0, ()))
+        name = stem(name) if is_zip(name) else name
         assignment = self._assignment(name)
         if assignment and (
             folder.parent.parent.name == "submitted"
@@ -63,10 +60,10 @@ class Layout:
                 entries = [*entries, Entry((TIMESTAMP,), stamp)]
             label = Label(Student(student_id(above)), assignment=assignment)
             return list(self._of_student(label, entries, 0, ()))
-        if above == "submitted" and not assignment and not is_zip(name):
+        is_download = self._mostly_labelled(_children(entries, 0))
+        if above == "submitted" and not assignment and not is_download:
             return list(self._of_student(Label(Student(student_id(name))), entries, 0, ()))
-        name = above if assignment else stem(name) if is_zip(name) else name
-        return list(self._of_class(entries, 0, name, assignment))
+        return list(self._of_class(entries, 0, above if assignment else name, assignment))
 
     def _of_class(
         self, entries: list[Entry], depth: int, folder: str, assignment: str
@@ -77,7 +74,7 @@ class Layout:
         batch = entries[0].parts[:depth] if entries else ()
         folders = {name for name, group in children.items() if _is_folder(group, depth)}
         loose = [e for name, group in children.items() if name not in folders for e in group]
-        work = [e for e in loose if is_named_notebook(e.parts[-1]) or self._label(e.parts[-1])]
+        work = [e for e in loose if e.is_notebook or self._label(e.parts[-1])]
         if TIMESTAMP in children and not any(self._label(name) for name in children):
             label = Label(Student(student_id(folder)), assignment=assignment)
             yield from self._of_student(label, entries, depth, batch)
@@ -86,17 +83,14 @@ class Layout:
             group = children[name]
             title = stem(name) if is_zip(name) else name
             alone = len(folders) == 1 and not work and folder != "submitted"
-            if self._is_in_tree(group, depth) and not self._label(name, strict=True):
-                label = self._label(name) if is_zip(name) else None
-            else:
-                label = self._label(name)
-            if label:
+            strict = not is_zip(name) and self._is_in_tree(group, depth)
+            if label := self._label(name, strict=strict):
                 yield from self._of_student(_with(label, assignment), group, depth + 1, batch)
             elif inner := self._assignment(title):
                 yield from self._of_class(group, depth + 1, folder, inner)
             elif self._holds_class(title, group, depth + 1, alone):
                 yield from self._of_class(group, depth + 1, title, assignment)
-            elif work and not any(_looks_like_work(entry) for entry in group):
+            elif work and not (self._is_in_tree(group, depth) or any(map(_looks_like_work, group))):
                 self.ownerless += [entry for entry in group if not entry.is_folder]
             else:
                 student = (self._without_titles(title) or title) if is_zip(name) else name
@@ -109,7 +103,9 @@ class Layout:
     ) -> Iterator[HandIn]:
         labels = {entry: self._label(entry.parts[-1]) for entry in files}
         names = {e: self._without_titles(stem(e.parts[-1])) for e in files if not labels[e]}
-        work = {entry for entry in names if _looks_like_work(entry) or len(files) == 1 > more}
+        work = {
+            entry for entry in names if _looks_like_work(entry) or (len(files) == 1 and not more)
+        }
         students = {names[entry] for entry in work}
         in_class = more or any(labels.values()) or any(students)
         for entry in files:
@@ -119,7 +115,7 @@ class Layout:
             elif names[entry] and names[entry] in students:
                 label = Label(Student(student_id(names[entry])), assignment=assignment)
                 yield HandIn(entry, label, (name,), batch)
-            elif (not in_class and work) or (entry in work and is_named_notebook(name)):
+            elif (not in_class and work) or entry.is_notebook:
                 student = Student(student_id(stem(name) if in_class else folder))
                 label = Label(student, assignment=assignment)
                 yield HandIn(entry, label, (name,), batch, unnamed=in_class)
@@ -142,9 +138,6 @@ class Layout:
             folders = inner if entry.is_folder or entry.problem else inner[:-1]
             own = label
             if folders and not label.assignment and (named := self._assignment(folders[0])):
-                # An uploaded ZIP may hold the folders of earlier assignments, with nothing in them.
-                if uploaded and entry.is_folder:
-                    continue
                 own, inner = (label if uploaded else _with(label, named)), inner[1:]
             above = (entry.parts[:end] for end in range(depth, len(entry.parts)))
             stamp = next((stamps[place] for place in above if place in stamps), None)
@@ -152,21 +145,24 @@ class Layout:
 
     def _holds_class(self, name: str, group: list[Entry], depth: int, alone: bool) -> bool:
         children = _children(group, depth)
-        if _CLASS_FOLDER.fullmatch(name) or "submitted" in children:
+        if _CLASS_FOLDER.fullmatch(name):
             return True
         if self._is_in_tree(group, depth - 1) or TIMESTAMP in children:
             return False
-        if 2 * sum(self._label(child) is not None for child in children) > len(children):
+        if (alone and "submitted" in children) or self._mostly_labelled(children):
             return True
         trees = sum(self._is_in_tree(below, depth) for below in children.values())
         if trees > 1 or not alone:
             return trees > 1
-        notebooks = [entry for entry in group if is_named_notebook(entry.parts[-1])]
+        notebooks = [entry for entry in group if entry.is_notebook]
         direct = [entry.parts[-1] for entry in notebooks if len(entry.parts) == depth + 1]
         unnamed = sum(not self._without_titles(stem(notebook)) for notebook in direct)
         if direct:
             return len(notebooks) > 1 and 2 * unnamed < len(notebooks)
         return any(len(e.parts) > depth + 1 for e in notebooks) or len(children) > 1
+
+    def _mostly_labelled(self, names: Collection[str]) -> bool:
+        return 2 * sum(self._label(name) is not None for name in names) > len(names)
 
     def _is_in_tree(self, group: list[Entry], depth: int) -> bool:
         """Whether the folder at `depth` is a student's in <student>/<assignment>/."""
@@ -176,7 +172,7 @@ class Layout:
         return bool(inside) and not any(self._label(name, strict=True) for name in files)
 
     def _label(self, name: str, *, strict: bool = False) -> Label | None:
-        """With `strict`, not Canvas's pattern, which a name such as hw_1_2_final also fits."""
+        """With `strict`, a name such as hw_1_2_final is not taken for one of Canvas's."""
         label = read_label(name, self._assignments.values())
         return None if strict and label and 0 < label.upload < 1000 else label
 
@@ -214,4 +210,4 @@ def _looks_like_work(entry: Entry) -> bool:
     if entry.is_folder:
         return False
     exported = name.lower().endswith(_EXPORTS) and not _NOT_WORK.fullmatch(stem(name))
-    return is_named_notebook(name) or is_archive(name) or exported or bool(entry.problem)
+    return entry.is_notebook or is_archive(name) or exported or bool(entry.problem)

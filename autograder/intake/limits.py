@@ -4,11 +4,13 @@ MB = 1024 * 1024
 
 FILE_BYTES = 200 * MB
 TABLE_BYTES = 20 * MB
+TABLE_CELLS = 10_000_000
 NOTE_BYTES = 1 * MB
 """A settings file or a timestamp."""
 
 JSON_CONTAINERS = 5_000_000
 CELLS = 5_000
+SOURCE_LINES = 500_000
 CODE_CHARACTERS = 500_000
 """Of one notebook. Beyond it, the longest cells count as unreadable."""
 SLICE_STEPS = 300_000

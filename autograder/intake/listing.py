@@ -6,6 +6,7 @@ import stat
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from autograder.errors import InputError
@@ -18,6 +19,7 @@ _LITTER = re.compile(
     r"|~\$.*|#.*#|.*~|.*\.(bak|swp|tmp|orig|pyc)|.*[:_]Zone\.Identifier|.*-checkpoint\.ipynb",
     re.IGNORECASE | re.DOTALL,
 )
+_LONGEST_NAME = 255
 _OTHER_ARCHIVES = (".tar", ".tgz", ".gz", ".bz2", ".xz", ".rar", ".7z")
 
 
@@ -37,9 +39,27 @@ class Entry:
     def shown(self) -> str:
         return "/".join(self.parts)
 
+    @cached_property
+    def is_notebook(self) -> bool:
+        """By name, or by how it begins: browsers and mail programs rename notebooks."""
+        if is_named_notebook(self.parts[-1]):
+            return not self.is_folder
+        head = self.head(4096).lstrip()
+        return head.startswith("{") and any(key in head for key in ('"cell_type"', '"nbformat"'))
+
+    def head(self, size: int) -> str:
+        """The ASCII characters among the first bytes, whatever the encoding."""
+        try:
+            if self.path is None or not self.path.is_file():
+                return ""
+            with self.path.open("rb") as file:
+                return file.read(size).replace(b"\0", b"").decode("ascii", errors="ignore")
+        except OSError:
+            return ""
+
 
 def list_source(source: Path, workspace: Path) -> list[Entry]:
-    """Every file and folder. Raises InputError if the source as a whole cannot be used."""
+    """Every file and empty folder. Raises InputError if the source as a whole cannot be used."""
     if not os.path.exists(source):
         raise InputError(f"{source} does not exist.")
     total = Allowance(limits.DOWNLOAD_BYTES, limits.DOWNLOAD_ENTRIES)
@@ -54,7 +74,23 @@ def list_source(source: Path, workspace: Path) -> list[Entry]:
             entries = [Entry((printable(source.name),), source)]
     except BadArchiveError as error:
         raise InputError(f"{source} {error}.") from None
-    return [found for entry in entries for found in _expand(entry, workspace, 1, None)]
+    entries = _without_full_folders(entries)
+    # An archive on its own is the download itself, not one student's.
+    expanded = [
+        found
+        for entry in entries
+        for found in _expand(entry, workspace, 1, total, whole=len(entries) == 1)
+    ]
+    return _without_full_folders(expanded)
+
+
+def _without_full_folders(entries: list[Entry]) -> list[Entry]:
+    full = {entry.parts[:end] for entry in entries for end in range(len(entry.parts))}
+    return [entry for entry in entries if not (entry.is_folder and entry.parts in full)]
+
+
+def is_named_notebook(name: str) -> bool:
+    return re.search(r"\.ipynb(\.txt|\.json)?\s*$", name, re.IGNORECASE) is not None
 
 
 def is_zip(name: str) -> bool:
@@ -68,6 +104,8 @@ def is_archive(name: str) -> bool:
 def printable(name: str) -> str:
     """The same on every file system, and safe to print."""
     name = unicodedata.normalize("NFC", decode_text(os.fsencode(name)) if _is_raw(name) else name)
+    if len(name) > _LONGEST_NAME:  # only an archive can hold one
+        name = name[: _LONGEST_NAME - 20] + name[-20:]
     return "".join(c if c.isprintable() else f"%{ord(c):02X}" for c in name.replace("\xa0", " "))
 
 
@@ -141,14 +179,15 @@ def _list_folder(source: Path) -> list[Entry]:
 
 
 def _expand(
-    entry: Entry, workspace: Path, depth: int, allowance: Allowance | None
+    entry: Entry, workspace: Path, depth: int, allowance: Allowance, whole: bool = False
 ) -> Iterator[Entry]:
     """An archive with notebooks gives way to its members. One of data stays as it is."""
     if entry.path is None or not is_zip(entry.parts[-1]):
         yield entry
         return
-    if allowance is None:
-        allowance = Allowance(limits.STUDENT_ARCHIVE_BYTES, limits.STUDENT_ARCHIVE_ENTRIES)
+    if allowance.within is None and not whole:
+        most = (limits.STUDENT_ARCHIVE_BYTES, limits.STUDENT_ARCHIVE_ENTRIES)
+        allowance = Allowance(*most, within=allowance)
     try:
         if depth > limits.ARCHIVE_DEPTH:
             limit = f"the limit is {limits.ARCHIVE_DEPTH} archives, one inside the other"

@@ -20,6 +20,7 @@ _AUTOMAGIC = re.compile(
 )
 _PROMPT = re.compile(r"^(>>>|\.\.\.(?!:)|In \[\d+\]:| *\.{3,}:)( |$)", re.MULTILINE)
 _TOKEN = re.compile(r"""\\.|\\$|'''|\"\"\"|['"#()\[\]{}]""")
+_WIDEST_INDENT = 80
 
 
 def plain_python(source: str) -> str:
@@ -43,7 +44,7 @@ def plain_python(source: str) -> str:
                 done.append(indent + (argument if name == "timeit" else ""))
                 if name in _WRAPPERS:
                     if body is not None:
-                        pending += _lines_to_read(textwrap.indent(body, indent))
+                        pending += _lines_to_read(textwrap.indent(body, indent[:_WIDEST_INDENT]))
                     elif len(done) < 10:
                         pending = _lines_to_read("\n".join(reversed(pending)))
                 continue

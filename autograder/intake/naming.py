@@ -9,10 +9,10 @@ from dataclasses import dataclass
 _MOODLE = re.compile(r"(.*?)(?:_(\d+))?_assignsubmission_[a-z]+(?:_(.*))?")
 _CANVAS = re.compile(
     r"(?:(?P<name>.*?)[_-])??(?P<late>(?i:late)_)?(?<![^_])"
-    r"(?:anon_(?P<anonymous>[A-Za-z0-9]+)|(?P<user>[1-9]\d{0,19}))_"
+    r"(?:anon_(?P<anonymous>[A-Za-z0-9]{1,40})|(?P<user>[1-9]\d{0,19}))_"
     r"(?:(?P<upload>[1-9]\d{0,19})_(?P<file>.+)|text\.html|link\.html)"
 )
-_ATTEMPT = re.compile(r"(.+_.+?)_attempt_(\d{4}(?:-\d\d){5})(?:_(.+)|\.txt)")
+_ATTEMPT = re.compile(r"(.+?_.+?)_attempt_(\d{4}(?:-\d\d){5})(?:_(.+)|\.txt)")
 _EXCHANGE = re.compile(r"([^+]+)\+([^+]+)\+(\d{4}-\d\d-\d\d \S+ [+-]?[^+]+)(?:\+.*)?")
 _COPY = re.compile(
     r"(?: ?\((\d{1,3})\)|-Copy(\d{1,3})|(?: -)? copy(?: (\d{1,3}))?)$|^Copy of ", re.IGNORECASE
@@ -43,24 +43,38 @@ class Label:
 
 
 def read_label(name: str, assignments: Collection[str]) -> Label | None:
-    if len(name) > 500:
-        return None
-    if found := _MOODLE.fullmatch(name):
-        return Label(_from_lms(found[1], found[2] or ""), file=found[3] or "")
-    if found := _ATTEMPT.fullmatch(name):
-        starts = [known for known in assignments if found[1].startswith(f"{known}_")]
-        title = max(starts, key=len, default=found[1].rpartition("_")[0])
-        student = Student(student_id(found[1][len(title) + 1 :]))
-        return Label(student, found[3] or "", title if starts else "", timestamp=found[2])
     if (found := _EXCHANGE.fullmatch(name)) and found[2] in assignments:
         return Label(Student(student_id(found[1])), assignment=found[2], timestamp=found[3])
-    if found := _CANVAS.fullmatch(name):
-        user, upload = found["user"], int(found["upload"] or 0)
-        if user and re.fullmatch(r"20\d\d", user) and 0 < upload <= 12:
-            return None  # a date, as in alice_2026_10_02.ipynb
-        student = _from_lms(found["name"] or "", user) if user else _anonymous(found["anonymous"])
-        return Label(student, found["file"] or "", upload=upload, late=bool(found["late"]))
-    return None
+    if (attempt := _attempt_label(name, assignments)) and attempt.assignment:
+        return attempt
+    # The system writes first. A label further on is part of the name that the student chose.
+    labels = filter(None, [_moodle_label(name), attempt, _canvas_label(name)])
+    return max(labels, key=lambda label: len(label.file), default=None)
+
+
+def _moodle_label(name: str) -> Label | None:
+    found = _MOODLE.fullmatch(name)
+    return Label(_from_lms(found[1], found[2] or ""), file=found[3] or "") if found else None
+
+
+def _attempt_label(name: str, assignments: Collection[str]) -> Label | None:
+    if not (found := _ATTEMPT.fullmatch(name)):
+        return None
+    starts = [known for known in assignments if found[1].startswith(f"{known}_")]
+    title = max(starts, key=len, default=found[1].rpartition("_")[0])
+    student = Student(student_id(found[1][len(title) + 1 :]))
+    return Label(student, found[3] or "", title if starts else "", timestamp=found[2])
+
+
+def _canvas_label(name: str) -> Label | None:
+    if not (found := _CANVAS.fullmatch(name)):
+        return None
+    user, upload = found["user"], int(found["upload"] or 0)
+    if user and re.fullmatch(r"20\d\d", user) and 0 < upload <= 12:
+        return None  # a date, as in alice_2026_10_02.ipynb
+    anonymous = Student(f"anon_{found['anonymous']}")
+    student = _from_lms(found["name"] or "", user) if user else anonymous
+    return Label(student, found["file"] or "", upload=upload, late=bool(found["late"]))
 
 
 def student_id(name: str) -> str:
@@ -97,7 +111,3 @@ def _from_lms(name: str, number: str) -> Student:
     letters = "".join(letter for letter in letters if not unicodedata.combining(letter))
     words = "-".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFC", letters)))
     return Student(student_id("_".join(filter(None, [words[:_LONGEST_ID], number]))), name, number)
-
-
-def _anonymous(code: str) -> Student:
-    return Student(student_id(f"anon_{code}"))

@@ -1,5 +1,6 @@
 """From a file that may be anything to a valid notebook, or to the reason why it is none."""
 
+import itertools
 import json
 import math
 import re
@@ -42,6 +43,8 @@ def load_notebook(path: Path) -> tuple[Notebook, tuple[str, ...]]:
         warnings.append("The notebook is in an old format (nbformat 3) and was converted.")
     rebuilt = [_cell(cell, number) for number, cell in enumerate(cells, 1)]
     _assign_ids(rebuilt)
+    if sum(cell["source"].count("\n") for cell in rebuilt) > limits.SOURCE_LINES:
+        raise InputError(f"is too long: its cells have over {limits.SOURCE_LINES:,} lines")
     metadata = _notebook_metadata(_mapping(document.get("metadata")))
     notebook = {"nbformat": 4, "nbformat_minor": 5, "metadata": metadata, "cells": rebuilt}
     return nbformat.from_dict(notebook), tuple(warnings)
@@ -141,11 +144,10 @@ def _attachments(attachments: dict[str, Any]) -> dict[str, dict[str, str]]:
 
 def _assign_ids(cells: list[dict[str, Any]]) -> None:
     taken = set()
-    for number, cell in enumerate(cells, 1):
-        if not _matches(r"[A-Za-z0-9_-]{1,64}", cell["id"]):
-            cell["id"] = f"cell-{number}"
-        while cell["id"] in taken:
-            cell["id"] = f"{number}-{len(cell['id'])}-{cell['id']}"[:64]
+    spare = (f"cell-{number}" for number in itertools.count(1))
+    for cell in cells:
+        while not _matches(r"[A-Za-z0-9_-]{1,64}", cell["id"]) or cell["id"] in taken:
+            cell["id"] = next(spare)
         taken.add(cell["id"])
 
 

@@ -103,6 +103,10 @@ class _Reading:
         self.warnings += [
             f"{step.error}. That cell was not run." for step in self.steps if step.error
         ]
+        self._has_own_check = any(
+            isinstance(step.node, ast.FunctionDef) and step.node.name == _CHECK
+            for step in self.steps
+        )
         self._own_cells = {task: self._own_cell(task) for task in self._defines}
 
     def program(self, task: str) -> Program:
@@ -207,10 +211,7 @@ class _Reading:
     def _may_run(self, position: int) -> bool:
         """Test cells are never run, wherever their line has been pasted."""
         step = self.steps[position]
-        if step.error or _CHECK not in step.effects.calls:
-            return not step.error
-        definitions = [self.steps[i] for i in self.flow.definitions(_CHECK, position)]
-        return any(not definition.is_import for definition in definitions)
+        return not step.error and (self._has_own_check or _CHECK not in step.effects.calls)
 
     def _beyond_setup(self, positions: set[int]) -> list[int]:
         """Leaves out repeats of the set-up, unless the student has since changed their names."""

@@ -12,6 +12,7 @@ from autograder.intake.records import Handout, Notebook
 
 _DEFINITION = re.compile(r"^[ \t]*(?:def|class) +(\w+)|^(\w+) *=", re.MULTILINE)
 _SHORTEST_LINE = 15
+_LONGEST_CELL = 100_000
 _ENOUGH = 0.3
 """The share of one kind of mark that a notebook must have."""
 _CLOSE = 0.7
@@ -97,7 +98,7 @@ class Recogniser:
 
 
 def _marks(notebook: Notebook) -> _Marks:
-    sources = [cell.source[:100_000] for cell in notebook.cells]
+    sources = [cell.source[:_LONGEST_CELL] for cell in notebook.cells]
     lines = (line.strip() for source in sources for line in source.split("\n"))
     return _Marks(
         ids=frozenset(n for cell in notebook.cells if (n := grade_id(cell)) and not is_setup(n)),

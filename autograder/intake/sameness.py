@@ -2,18 +2,23 @@
 
 import ast
 from collections.abc import Iterator
+from weakref import WeakKeyDictionary
 
-from autograder.intake.scopes import Scope, walk
+from autograder.intake.scopes import FUNCTIONS, Scope, walk
 from autograder.intake.steps import Step
 
 _NAMED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ExceptHandler, ast.ClassDef)
 
 Shape = tuple[object, ...]
+_SHAPES: WeakKeyDictionary[Step, dict[bool, Shape]] = WeakKeyDictionary()
 
 
 def shape(step: Step, *, rename: bool = True) -> Shape:
     """Equal for statements that mean the same. Without `rename`, local names count too."""
-    return tuple(_tokens(step.node, rename)) if step.node else (step.source,)
+    known = _SHAPES.setdefault(step, {})
+    if rename not in known:
+        known[rename] = tuple(_tokens(step.node, rename)) if step.node else (step.source,)
+    return known[rename]
 
 
 def _tokens(statement: ast.stmt, rename: bool) -> Iterator[object]:
@@ -37,10 +42,10 @@ def _tokens(statement: ast.stmt, rename: bool) -> Iterator[object]:
         for name in parameters.pop(id(node), ()):
             spelling(name, scope)
         yield type(node).__name__
-        if isinstance(arguments := getattr(node, "args", None), ast.arguments):
-            body = getattr(node, "body", None)
-            first = next((s for s in body if not _is_text(s)), None) if type(body) is list else body
-            children = ast.iter_child_nodes(arguments)
+        if isinstance(node, FUNCTIONS):
+            body = node.body if isinstance(node.body, list) else [node.body]
+            first = next((part for part in body if not _is_text(part)), None)
+            children = ast.iter_child_nodes(node.args)
             parameters[id(first)] = [a.arg for a in children if isinstance(a, ast.arg)]
         for field, value in ast.iter_fields(node):
             if (isinstance(node, ast.Name) and field == "id") or (

@@ -53,6 +53,7 @@ class Flow:
         self._broken: dict[str, list[int]] = defaultdict(list)
         self._stars = [i for i, step in enumerate(steps) if step.effects.star_import]
         self._budget = limits.SLICE_STEPS
+        self._later_tasks: set[int] = set()
         self._index()
 
     def definitions(self, name: str, before: int | None = None) -> list[int]:
@@ -61,12 +62,15 @@ class Flow:
         return [position for position, touch in history if touch in _DEFINING]
 
     def slice(self, name: str, foreign_cells: Collection[int]) -> Slice:
-        """What `name` depends on at the end. Settings in `foreign_cells` are another task's."""
+        """What `name` depends on at the end. `foreign_cells` hold the other tasks' answers."""
         self._budget = limits.SLICE_STEPS
         end = len(self.steps)
         guesses: list[_Guess] = []
-        needed = self._closure(self._lookup(name, end, end, guesses), guesses)
         defined_at = max(self.definitions(name), default=end)
+        self._later_tasks = {
+            p for p in range(defined_at, end) if self.steps[p].cell in foreign_cells
+        }
+        needed = self._closure(self._lookup(name, end, end, guesses), guesses)
         possible: set[int] = set()
         surroundings: set[int] = set()
         tried = set()
@@ -156,13 +160,26 @@ class Flow:
             seen |= new
         return seen
 
-    def _history(self, name: str, before: int) -> Iterator[tuple[int, _Touch]]:
+    def _history(
+        self, name: str, before: int, ignored: Collection[int] = ()
+    ) -> Iterator[tuple[int, _Touch]]:
         """Backwards from `before`, as far as the step that last certainly bound the name."""
         touches = self._touches.get(name, [])
         for index in reversed(range(bisect_left(touches, (before,)))):
-            yield touches[index]
-            if touches[index][1] is _Touch.BINDS:
+            position, touch = touches[index]
+            if position in ignored:
+                self._spend()
+                continue
+            yield position, touch
+            if touch is _Touch.BINDS:
                 return
+
+    def _ignored_for(self, name: str, before: int) -> Collection[int]:
+        """A later task that reuses a helper's name must not break an answer that worked."""
+        touches = self._touches.get(name)
+        if before < len(self.steps) or not touches or touches[0][0] in self._later_tasks:
+            return ()
+        return self._later_tasks
 
     def _at(self, name: str, position: int) -> list[tuple[int, _Touch]]:
         touches = self._touches.get(name, [])
@@ -172,7 +189,7 @@ class Flow:
     def _lookup(self, name: str, before: int, when: int, guesses: list[_Guess]) -> list[_Visit]:
         """The steps that make the name's value at `before`. Uncertain ones go to `guesses`."""
         visits, bound_at, defined = [], -1, hasattr(builtins, name)
-        for position, touch in self._history(name, before):
+        for position, touch in self._history(name, before, self._ignored_for(name, before)):
             self._spend()
             if touch in (_Touch.MAY_CHANGE, _Touch.CONFIGURES):
                 guesses.append(((position, when), name))
@@ -195,6 +212,8 @@ class Flow:
             position, touch = touches[index]
             if position >= when or touch is _Touch.BINDS:
                 return
+            if position in self._later_tasks:
+                continue
             if touch is _Touch.CHANGES or (
                 touch is _Touch.MAY_CHANGE and name not in self.steps[position].effects.may_change
             ):

@@ -1,28 +1,22 @@
 """From what an instructor passes to one submission per student and assignment."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from autograder.errors import InputError
 from autograder.intake.attempts import Attempt, choose, is_blank, listed
 from autograder.intake.inspection import inspect
-from autograder.intake.layouts import TIMESTAMP, Layout, is_named_notebook
-from autograder.intake.listing import list_source
+from autograder.intake.layouts import TIMESTAMP, Layout
+from autograder.intake.listing import is_named_notebook, list_source
 from autograder.intake.recognition import Recogniser
 from autograder.intake.records import Found, Handout, Submission
+from autograder.intake.sorting import Pile, Sorter
 
 _MOST_NAMED = 5
-
-
-@dataclass
-class _Pile:
-    """One student's files for one assignment."""
-
-    good: list[Attempt] = field(default_factory=list)
-    other: list[Attempt] = field(default_factory=list)
 
 
 def find_submissions(
@@ -34,13 +28,14 @@ def find_submissions(
         raise InputError(f"There is no assignment {only!r}. Choose from: {', '.join(by_id)}.")
     source = _folder_of_submissions(Path(os.path.abspath(source)))
     layout, recogniser = Layout(handouts), Recogniser(handouts)
+    hand_ins = layout.hand_ins(source, list_source(source, Path(workspace)))
     by_student = defaultdict(list)
-    for hand_in in layout.hand_ins(source, list_source(source, Path(workspace))):
+    for hand_in in hand_ins:
         filed_under = hand_in.label.assignment
         if only is None or filed_under in ("", only):
             attempt = inspect(hand_in, recogniser, filed_under or only or "")
             by_student[hand_in.label.student.id].append(attempt)
-    sorter = _Sorter(by_id, recogniser, only, [a for own in by_student.values() for a in own])
+    sorter = Sorter(by_id, recogniser, only, hand_ins, chain(*by_student.values()))
     submissions = [
         _submission(assignment, pile, by_id.get(assignment))
         for student in sorted(by_student)
@@ -58,109 +53,7 @@ def _folder_of_submissions(source: Path) -> Path:
     return source
 
 
-class _Sorter:
-    """Puts each of a student's files with an assignment."""
-
-    def __init__(
-        self,
-        handouts: Mapping[str, Handout],
-        recogniser: Recogniser,
-        only: str | None,
-        everything: Sequence[Attempt],
-    ) -> None:
-        self.skipped: list[str] = []
-        self._handouts, self._recogniser, self._only = handouts, recogniser, only
-        self._is_one_file = len(everything) == 1
-        students = defaultdict(set)
-        for attempt in everything:
-            if attempt.match:
-                hand_in = attempt.hand_in
-                students[hand_in.batch].add((hand_in.label.student.id, attempt.match.assignment))
-        self._usual = {}
-        for batch, pairs in students.items():
-            assignment, count = Counter(name for _, name in pairs).most_common(1)[0]
-            if 2 * count > len(pairs):
-                self._usual[batch] = assignment
-
-    def piles(self, attempts: Sequence[Attempt]) -> dict[str, _Pile]:
-        piles: dict[str, _Pile] = defaultdict(_Pile)
-        strays = []
-        for attempt in attempts:
-            if (match := attempt.match) is None:
-                continue
-            handout = self._handouts[match.assignment]
-            if attempt.hand_in.unnamed and is_blank(attempt, handout, match.notebook):
-                self.skipped.append(f"{attempt.shown} is a blank handout, and names no student.")
-            elif (attempt.hand_in.label.assignment or self._only) in (None, match.assignment):
-                piles[match.assignment].good.append(self._noting_if_unusual(attempt))
-            else:
-                strays.append(attempt)
-        graded = sorted(piles)
-        unplaced = []
-        for attempt in attempts:
-            if attempt.match is None:
-                if assignment := self._place(attempt, graded):
-                    piles[assignment].other.append(attempt)
-                else:
-                    unplaced.append(attempt)
-        for attempt in strays:
-            self._place_stray(attempt, piles, graded)
-        if unplaced and not piles and (not strays or any(a.damaged for a in unplaced)):
-            piles[self._best_guess(unplaced[0])] = _Pile()
-        for attempt in unplaced:
-            if attempt.damaged and len(piles) > 1:
-                attempt = replace(attempt, damaged=False)
-            for pile in piles.values():
-                pile.other.append(attempt)
-        return {name: pile for name, pile in piles.items() if self._only in (None, name)}
-
-    def _place(self, attempt: Attempt, graded: Sequence[str]) -> str:
-        if filed_under := attempt.hand_in.label.assignment:
-            return filed_under
-        if not attempt.damaged and graded:
-            return ""
-        if named := self._recogniser.by_name("/".join(attempt.hand_in.inner)):
-            return named
-        return next(iter(attempt.traces_of)) if len(attempt.traces_of) == 1 else ""
-
-    def _best_guess(self, attempt: Attempt) -> str:
-        sole = next(iter(self._handouts)) if len(self._handouts) == 1 else ""
-        return self._only or self._usual.get(attempt.hand_in.batch) or sole
-
-    def _place_stray(
-        self, attempt: Attempt, piles: dict[str, _Pile], graded: Sequence[str]
-    ) -> None:
-        """The notebook of one assignment, where that of another was expected."""
-        assert attempt.match is not None
-        actual, filed_under = attempt.match.assignment, attempt.hand_in.label.assignment
-        expected = filed_under or self._only or ""
-        problem = f"{attempt.shown} is the notebook of {actual}, not of {expected}."
-        meant = self._usual.get(attempt.hand_in.batch) == expected or self._is_one_file
-        if filed_under or meant:
-            piles[expected].other.append(replace(attempt, match=None, problem=problem))
-        elif expected not in graded:
-            self.skipped.append(problem)
-        if expected not in graded and actual not in graded:
-            warning = f"{attempt.shown} was handed in for {expected}, but holds {actual}."
-            piles[actual].good.append(replace(attempt, warnings=(*attempt.warnings, warning)))
-
-    def _noting_if_unusual(self, attempt: Attempt) -> Attempt:
-        hand_in, notes = attempt.hand_in, []
-        usual = self._usual.get(hand_in.batch)
-        if (
-            hand_in.label.student.lms_id
-            and attempt.match
-            and usual not in (None, attempt.match.assignment)
-        ):
-            notes.append(f"{attempt.shown} came in a download that is mostly of {usual}.")
-        if hand_in.unnamed:
-            notes.append(
-                f"{attempt.shown} does not name its student. Rename it to <student>.ipynb."
-            )
-        return replace(attempt, warnings=(*attempt.warnings, *notes))
-
-
-def _submission(assignment: str, pile: _Pile, handout: Handout | None) -> Submission:
+def _submission(assignment: str, pile: Pile, handout: Handout | None) -> Submission:
     tried = [*pile.good, *(attempt for attempt in pile.other if attempt.damaged)]
     student = (pile.good or pile.other)[0].hand_in.label.student
     submission = Submission(
@@ -220,7 +113,7 @@ def _refused(submission: Submission, files: Sequence[Attempt]) -> Submission:
 
 def _deserves_a_word(attempt: Attempt) -> bool:
     entry = attempt.hand_in.entry
-    return attempt.damaged or bool(entry.problem) or is_named_notebook(entry.parts[-1])
+    return attempt.damaged or bool(entry.problem) or entry.is_notebook
 
 
 def _may_be_final(damaged: Attempt, chosen: Mapping[str, Attempt], handout: Handout) -> bool:

@@ -76,6 +76,8 @@ def _parse(data: bytes, expected: set[str]) -> Table:
     text = decode_text(data).rstrip("\x1a\0")
     if "\0" in text or re.match(r"\s*<(!doctype|html|\?xml)", text, re.IGNORECASE):
         raise InputError("is not a CSV file. Save it as CSV")
+    if not text.strip(f'{_SEPARATORS}" \r\n'):
+        raise InputError("is empty")
     if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', text, re.IGNORECASE):
         separator, text = declared[1], text[declared.end() :]
     else:
@@ -86,9 +88,9 @@ def _parse(data: bytes, expected: set[str]) -> Table:
     start = _header_index(rows, expected)
     header = rows[start][1]
     body = [(line, row) for line, row in rows[start + 1 :] if row != header]
-    width = len(header)
-    while not header[width - 1] and all(_extent(row) < width for _, row in body):
-        width -= 1
+    width = max(_extent(row) for _, row in rows[start:] if _extent(row) <= len(header))
+    if width * len(body) > limits.TABLE_CELLS:
+        raise InputError(f"is too large: it has over {limits.TABLE_CELLS:,} cells")
     for line, row in body:
         if _extent(row) > width:
             raise InputError(

@@ -344,3 +344,16 @@ def test_tracing_gives_up_on_one_task_alone(course, monkeypatch):
     found, _ = programs(notebook, course.handout)
     assert "too many statements" in found["fast"].problem
     assert found["other"].untouched
+
+
+def test_a_later_task_may_reuse_the_name_of_a_helper(course):
+    fast = "def helper(): return 42\n" + returning("helper()")
+    other = "def helper(): return 0\ndef make_other(model): return helper()"
+    found, _ = programs(course.notebook(fast=fast, other=other), course.handout)
+    assert run(found["fast"]) == 42
+    assert own(found["other"]) == other.split("\n")
+
+
+def test_an_answer_may_use_a_helper_that_only_a_later_task_defines(course):
+    other = "def helper(): return 42\ndef make_other(model): pass"
+    assert run(program(course, fast=returning("helper()"), other=other)) == 42
