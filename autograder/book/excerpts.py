@@ -53,4 +53,5 @@ def excerpt(file: str, name: str, start: str | None = None, end: str | None = No
     raises `LookupError`, which fails the build.
     """
     line, code = quote(_installed(file).read_text(encoding="utf-8"), name, start, end)
-    display(Markdown(f"From `{name}` in `{file}`, line {line}:\n\n````python\n{code}\n````"))
+    origin = f"From `{name}` in `{file}`, line {line}"
+    display(Markdown(f"````python\n{code}\n````\n\n<small>{origin}</small>"))

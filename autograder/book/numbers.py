@@ -45,7 +45,7 @@ def speedup(comparison: Comparison) -> str:
 
 def percent(share: float) -> str:
     """`25%` for 0.25."""
-    return f"{share:.0%}"
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
 def _text(value: object) -> str:
@@ -66,7 +66,8 @@ def glue(**values: object) -> None:
     """Make each value available to this page's prose as {glue:text}`name`."""
     for name, value in values.items():
         display(
-            {GLUE_PREFIX + "text/plain": _text(value)},
+            # The role evaluates the text as a Python literal: a bare 1,200 would become a tuple.
+            {GLUE_PREFIX + "text/plain": repr(_text(value))},
             raw=True,
             metadata={"scrapbook": {"name": name, "mime_prefix": GLUE_PREFIX}},
         )

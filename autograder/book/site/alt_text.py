@@ -9,6 +9,8 @@ from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.util import logging
 
+from autograder.book.site.executed import executed_notebook
+
 
 def _by_digest(notebook: nbformat.NotebookNode) -> dict[str, str | None]:
     """MyST-NB names an image's file after the SHA-256 of its bytes."""
@@ -23,8 +25,8 @@ def _by_digest(notebook: nbformat.NotebookNode) -> dict[str, str | None]:
 
 
 def _describe(app: Sphinx, doctree: nodes.document) -> None:
-    executed = Path(app.env.mystnb_config.output_folder, f"{app.env.docname}.ipynb")  # type: ignore[attr-defined]
-    texts = _by_digest(nbformat.read(executed, 4)) if executed.exists() else {}
+    notebook = executed_notebook(app, app.env.docname)
+    texts = _by_digest(notebook) if notebook else {}
     for image in doctree.findall(nodes.image):
         image["alt"] = image.get("alt") or texts.get(Path(image["uri"]).stem) or ""
         if not image["alt"]:

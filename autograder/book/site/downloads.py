@@ -1,6 +1,6 @@
 """Turns each executed chapter into a notebook that reads well in Jupyter, which knows no MyST."""
 
-import json
+import ast
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +9,9 @@ from typing import Any
 import nbformat
 from sphinx.application import Sphinx
 from sphinx.util import logging
+
+from autograder.book.numbers import GLUE_PREFIX
+from autograder.book.site.executed import executed_notebook
 
 PREFACE = (
     "*A chapter of **Inside fit()**. To run it, install the `inside-fit` package. The bold numbers "
@@ -44,21 +47,29 @@ def plain_markdown(myst: str, glued: Mapping[str, str]) -> str:
     )
     text = re.sub(r"\{download\}`([^<`]+?)\s*<[^`]+>`", r"`\1` (from `autograder start`)", text)
     text = re.sub(r"^\([\w-]+\)=\n", "", text, flags=re.MULTILINE)
-    text = re.sub(r"(?<=\S)\n: ", ": ", text)
+    text = re.sub(r"(?<=\S)\n: ", "\n- ", text)
     text = _LINK.sub(_link, _BOX.sub(_box, text))
     if left := _MYST.search(text):
         raise ValueError(f"a notebook can't show {text[left.start() :][:40]!r}")
     return text
 
 
-def _shown(outputs: list[nbformat.NotebookNode]) -> list[nbformat.NotebookNode]:
-    # nb_merge_streams has appended all later printing to the first, but left the later in place.
-    printed = next((output for output in outputs if output.get("name") == "stdout"), None)
-    return [output for output in outputs if output.output_type != "stream" or output is printed]
+def _glued(executed: nbformat.NotebookNode) -> dict[str, str]:
+    return {
+        output.metadata.scrapbook.name: ast.literal_eval(output.data[GLUE_PREFIX + "text/plain"])
+        for cell in executed.cells
+        for output in cell.get("outputs", [])
+        if _is_glue(output)
+    }
 
 
-def standalone(executed: nbformat.NotebookNode, glued: Mapping[str, str]) -> nbformat.NotebookNode:
+def _is_glue(output: nbformat.NotebookNode) -> bool:
+    return "scrapbook" in output.get("metadata", {})
+
+
+def standalone(executed: nbformat.NotebookNode) -> nbformat.NotebookNode:
     """The chapter with its outputs, its numbers written in, and its plotting code folded."""
+    glued = _glued(executed)
     cells = [nbformat.v4.new_markdown_cell(PREFACE)]
     for cell in executed.cells:
         if cell.cell_type != "code":
@@ -69,7 +80,7 @@ def standalone(executed: nbformat.NotebookNode, glued: Mapping[str, str]) -> nbf
             nbformat.v4.new_code_cell(
                 cell.source,
                 execution_count=cell.execution_count,
-                outputs=_shown(cell.outputs),
+                outputs=[o for o in cell.outputs if o.get("name") != "stderr" and not _is_glue(o)],
                 metadata={"jupyter": {"source_hidden": True}} if folded else {},
             )
         )
@@ -77,19 +88,20 @@ def standalone(executed: nbformat.NotebookNode, glued: Mapping[str, str]) -> nbf
     return nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
 
 
-def _replace_download(app: Sphinx, page: str, _: str, context: dict[str, Any], __: object) -> None:
-    if "ipynb_source" not in context:
+def _offer(app: Sphinx, page: str, _: str, context: dict[str, Any], __: object) -> None:
+    executed = executed_notebook(app, page)
+    if executed is None:
         return
-    download = Path(app.outdir, "_sources", context["ipynb_source"])
-    glue_file = Path(app.env.mystnb_config.output_folder, f"{page}.glue.json")  # type: ignore[attr-defined]
-    outputs = json.loads(glue_file.read_text(encoding="utf-8")) if glue_file.exists() else {}
-    glued = {name: output["data"]["text/plain"] for name, output in outputs.items()}
+    download = Path(app.outdir, "_sources", f"{page}.ipynb")
+    download.parent.mkdir(parents=True, exist_ok=True)
     try:
-        nbformat.write(standalone(nbformat.read(download, 4), glued), download)
+        nbformat.write(standalone(executed), download)
     except ValueError as error:
         logging.getLogger(__name__).warning("%s", error, location=page)
+    else:
+        # The theme lists this under its download button.
+        context["ipynb_source"] = f"{page}.ipynb"
 
 
 def register(app: Sphinx) -> None:
-    # Late, because the theme copies the executed notebook there during the same event.
-    app.connect("html-page-context", _replace_download, priority=900)
+    app.connect("html-page-context", _offer)
