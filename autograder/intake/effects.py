@@ -106,7 +106,7 @@ class _Reader:
             self.effects.aliases.setdefault(target.id, set()).update(roots)
 
     def _scan(self, roots: Iterable[ast.AST | None]) -> set[str]:
-        bound = set()
+        bound: set[str] = set()
         for node, scope in walk(root for root in roots if root is not None):
             if (name := bound_by(node)) and scope.owner(name) is None:
                 (self.effects.body_changes if scope.deferred else bound).add(name)

@@ -76,8 +76,8 @@ class Layout:
         loose = [e for name, group in children.items() if name not in folders for e in group]
         work = [e for e in loose if e.is_notebook or self._label(e.parts[-1])]
         if TIMESTAMP in children and not any(self._label(name) for name in children):
-            label = Label(Student(student_id(folder)), assignment=assignment)
-            yield from self._of_student(label, entries, depth, batch)
+            owner = Label(Student(student_id(folder)), assignment=assignment)
+            yield from self._of_student(owner, entries, depth, batch)
             return
         for name in sorted(folders):
             group = children[name]

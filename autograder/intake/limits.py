@@ -11,8 +11,9 @@ NOTE_BYTES = 1 * MB
 JSON_CONTAINERS = 5_000_000
 CELLS = 5_000
 SOURCE_LINES = 500_000
-CODE_CHARACTERS = 500_000
-"""Of one notebook. Beyond it, the longest cells count as unreadable."""
+CODE_CHARACTERS = 250_000
+CODE_LINES = 10_000
+"""Of one notebook, with each semicolon as a line. Beyond either, the longest cells count as unreadable."""
 SLICE_STEPS = 300_000
 
 DOWNLOAD_BYTES = 20_480 * MB

@@ -16,6 +16,7 @@ from autograder.intake.structure import structure_warnings
 
 _CHECK = "check"
 _MOST_WARNINGS = 20
+_HEAD_OF_LONG_CELL = 2000
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class _Reading:
         self._cells = dict(enumerate(cells, 1))
         self._original = original
         self._defines = original.defines
-        self._room = limits.CODE_CHARACTERS
+        self._characters_left, self._lines_left = limits.CODE_CHARACTERS, limits.CODE_LINES
         code = [number for number, cell in self._cells.items() if cell.is_code]
         code.sort(key=lambda number: len(self._cells[number].source))
         parsed = {number: self._parse(self._cells[number].source, number) for number in code}
@@ -141,11 +142,13 @@ class _Reading:
         return tuple(shape(step) for step in steps)
 
     def _parse(self, source: str, number: int) -> list[Step]:
-        if len(source) > self._room:
-            limit = f"a notebook may hold {limits.CODE_CHARACTERS:,} characters of code"
-            head = source[: limits.CODE_CHARACTERS // 100]
-            return [unreadable(head, number, 1, f"the cell is too long ({limit})")]
-        self._room -= len(source)
+        lines = 1 + source.count("\n") + source.count(";")
+        if len(source) > self._characters_left or lines > self._lines_left:
+            most = f"{limits.CODE_LINES:,} lines and {limits.CODE_CHARACTERS:,} characters"
+            cause = f"the cell is too long (a notebook may hold {most} of code)"
+            return [unreadable(source[:_HEAD_OF_LONG_CELL], number, 1, cause)]
+        self._characters_left -= len(source)
+        self._lines_left -= lines
         return steps_of(source, number)
 
     def _retyped_answers(self, parsed: Mapping[int, list[Step]]) -> dict[int, list[Step]]:
