@@ -1,0 +1,280 @@
+# %% [markdown]
+# # Assignment 4: Overriding `train_step`
+#
+# A hand-written step that forgets one of the stock step's duties raises no error. The model just
+# learns something else. Here you write three steps that Keras doesn't offer, and each is compared
+# with what stock Keras computes by a longer way. Read chapter 4 first.
+#
+# Edit each answer cell, run it, and run the `check` cell below it. The experiments after the hints
+# are yours to change.
+
+# %% setup=true
+import keras
+import numpy as np
+import tensorflow as tf
+
+# %% [markdown]
+# ## A faithful step that reports its gradient norm
+#
+# You suspect exploding gradients, and the stock step doesn't show them. A colleague wrote the class
+# below to log their norm. Since then the model trains differently.
+#
+# Repair `Monitored.train_step(data)`. It must change the model and the optimizer as the stock step
+# does, and return the stock step's logs with one more entry: `grad_norm`, the global L2 norm of the
+# gradient of *this batch's* loss, regularisers included, free of any loss scale.
+#
+# - `data` is `(x, y)` or `(x, y, sample_weight)`. Batches differ in size.
+# - The model may have regularisers, BatchNormalization, and any loss, metrics and weighted metrics.
+# - The optimizer may be a `LossScaleOptimizer`, as under `mixed_float16`. Its scale changes.
+# - The checker builds `Monitored(inputs, outputs)`, compiles it, and traces `train_step` once, with
+#   an unknown batch size.
+# - You may not call the stock `train_step`.
+#
+# Hidden cases vary all of these.
+
+
+# %% task="faithful_step"
+class Monitored(keras.Model):
+    def train_step(self, data):
+        x, y = data[:2]
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(keras.losses.get(self.loss)(y, self(x)))
+        gradients = tape.gradient(loss, self.trainable_weights)
+        self.optimizer.apply(gradients, self.trainable_weights)
+        return {"loss": loss, "grad_norm": tf.linalg.global_norm(gradients)}
+
+
+### BEGIN SOLUTION
+class Monitored(keras.Model):
+    def train_step(self, data):
+        x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
+        scale = self.optimizer.scale_loss(tf.ones(()))
+        with tf.GradientTape() as tape:
+            predictions = self(x, training=True)
+            loss = self.compute_loss(x, y, predictions, weights)
+            scaled_loss = loss * scale
+        scaled_gradients = tape.gradient(scaled_loss, self.trainable_weights)
+        self.optimizer.apply(scaled_gradients, self.trainable_weights)
+        tracker = next(metric for metric in self.metrics if metric.name == "loss")
+        tracker.update_state(loss, sample_weight=tf.shape(x)[0])
+        norm = tf.linalg.global_norm(scaled_gradients) / scale
+        return {**self.compute_metrics(x, y, predictions, weights), "grad_norm": norm}
+
+
+### END SOLUTION
+
+# %% [markdown]
+# **Experiment.** Two steps of the stock model and of yours. Switch the features on one at a time.
+
+
+# %%
+def two_steps(model_class, l2=0.0, batch_norm=False, weighted=False, loss_scaling=False):
+    start = keras.initializers.GlorotUniform(seed=0)
+    inputs = keras.Input((3,))
+    hidden = keras.layers.BatchNormalization()(inputs) if batch_norm else inputs
+    penalty = keras.regularizers.L2(l2)
+    dense = keras.layers.Dense(1, kernel_initializer=start, kernel_regularizer=penalty)
+    model = model_class(inputs, dense(hidden))
+    optimizer = keras.optimizers.SGD(0.1)
+    if loss_scaling:
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+    model.compile(optimizer, "mse", weighted_metrics=["mae"])
+    rng = np.random.default_rng(0)
+    for size in (8, 3):
+        batch = [rng.random(shape, dtype="float32") for shape in [(size, 3), (size, 1), size]]
+        logs = model.train_step(tuple(map(tf.constant, batch if weighted else batch[:2])))
+    print(dense.kernel.numpy().ravel(), {name: round(float(v), 4) for name, v in logs.items()})
+
+
+features = {"l2": 0.0, "batch_norm": False, "weighted": False, "loss_scaling": False}
+two_steps(keras.Model, **features)
+two_steps(Monitored, **features)
+
+# %% [markdown]
+# ## One large batch, in pieces
+#
+# The batch that you want doesn't fit in memory. Its samples count unequally, as sequences do that
+# hold different numbers of tokens, so the model's loss has `reduction="mean_with_sample_weight"`:
+#
+# $$L = \frac{\sum_i w_i \, \ell_i}{\sum_i w_i} + \text{regularisers}$$
+#
+# Repair `make_accumulating_step(model, limit)`. It returns `step(x, y, weights)`, which takes
+# float32 NumPy arrays, makes the one update that `model.train_on_batch(x, y, weights)` would make,
+# and returns $L$ as a float. The model must never get more than `limit` samples at once.
+#
+# - The number of samples need not be a multiple of `limit`.
+# - Weights can be zero, even all those of one piece. Their total is positive.
+# - The model has no BatchNormalization and no loss scaling. Its metrics are not checked.
+#
+# Hidden cases use other layers, regularisers, losses, optimizers, sizes and limits. This task is
+# not timed, so eager code is fine.
+
+
+# %% task="gradient_accumulation"
+def make_accumulating_step(model, limit):
+    def step(x, y, weights):
+        pieces = [slice(start, start + limit) for start in range(0, len(x), limit)]
+        losses = [model.train_on_batch(x[rows], y[rows], weights[rows]) for rows in pieces]
+        return float(np.mean(losses))
+
+    return step
+
+
+### BEGIN SOLUTION
+def make_accumulating_step(model, limit):
+    def step(x, y, weights):
+        whole_loss, sums = 0.0, [tf.zeros(v.shape) for v in model.trainable_weights]
+        for start in range(0, len(x), limit):
+            xs, ys, ws = (tf.constant(part[start : start + limit]) for part in (x, y, weights))
+            share = tf.reduce_sum(ws) / weights.sum()
+            with tf.GradientTape() as tape:
+                part_loss = share * model.compute_loss(xs, ys, model(xs, training=True), ws)
+            parts = tape.gradient(part_loss, model.trainable_weights)
+            sums = [so_far + part for so_far, part in zip(sums, parts, strict=True)]
+            whole_loss += float(part_loss)
+        model.optimizer.apply(sums, model.trainable_weights)
+        return whole_loss
+
+    return step
+
+
+### END SOLUTION
+
+# %% [markdown]
+# **Experiment.** Whatever the limit, the loss and the kernel should be those of the first line.
+# Start with equal weights and a limit that divides 12, then take each of those away.
+
+
+# %%
+def new_model(l2=0.1):
+    start, penalty = keras.initializers.GlorotUniform(seed=0), keras.regularizers.L2(l2)
+    dense = keras.layers.Dense(1, kernel_initializer=start, kernel_regularizer=penalty)
+    model = keras.Sequential([keras.Input((3,)), dense])
+    loss = keras.losses.MeanSquaredError(reduction="mean_with_sample_weight")
+    model.compile(keras.optimizers.SGD(0.1), loss, run_eagerly=True)
+    return model
+
+
+x = np.random.default_rng(0).standard_normal((12, 3), dtype="float32")
+batch = x, x.sum(axis=1, keepdims=True), np.ones(12, "float32")
+
+model = new_model()
+print("at once ", model.train_on_batch(*batch), model.get_weights()[0].ravel())
+for limit in (12, 4, 5):
+    model = new_model()
+    loss = make_accumulating_step(model, limit)(*batch)
+    print(f"limit {limit:2}", loss, model.get_weights()[0].ravel())
+
+# %% [markdown]
+# ### Why no BatchNormalization?
+#
+# Add a BatchNormalization layer to that model, and no choice of factors makes the pieces equal the
+# large batch. Why not? Name two things that come out differently. Would LayerNormalization have
+# the same problem? Answer in three to five sentences.
+
+# %% [markdown] question="why_no_batch_norm" points=2
+# ### BEGIN SOLUTION
+# Accumulation works because the loss is a sum of terms that each depend on one sample. In training
+# mode BatchNormalization uses the mean and variance of the samples that it is given, so a sample's
+# output depends on the rest of its piece (1 point). The activations differ, and with them the loss
+# and the gradients; and the moving statistics are updated once per piece, not once per step
+# (half a point). LayerNormalization works within each sample and keeps no statistics, so it
+# accumulates exactly (half a point).
+# ### END SOLUTION
+
+# %% [markdown]
+# ## Two networks, two optimizers, one graph
+#
+# The starter is the classic recipe for a GAN: stack the two networks, and freeze the critic while
+# the generator learns. It is right, it is the baseline, and it enters a graph three times a step.
+#
+# Speed up `make_gan_step(generator, critic, generator_optimizer, critic_optimizer)`. It takes two
+# uncompiled networks and their optimizers, and returns `step(real, noise)`. That takes two float32
+# NumPy batches of equal length, and makes two updates in this order:
+#
+# 1. **The critic** learns from one batch that holds `real`, labelled 0.9, and `generator(noise)`,
+#    labelled 0.
+# 2. **The generator** learns to make the *updated* critic label `generator(noise)` as 1.
+#
+# Each loss is the mean binary cross-entropy of the critic's logits, plus the regularisers of the
+# network that learns. That network runs in training mode, and the other one in inference mode.
+# `step` returns this batch's `(critic_loss, generator_loss)`, as floats or scalar tensors.
+#
+# Hidden cases use other layers, optimizers and sizes. `make_gan_step` and the first steps are
+# outside the clock.
+
+
+# %% task="gan_step"
+def make_gan_step(generator, critic, generator_optimizer, critic_optimizer):
+    loss = keras.losses.BinaryCrossentropy(from_logits=True)
+    critic.compile(critic_optimizer, loss, jit_compile=False)
+    generator.compile(jit_compile=False)
+    critic.trainable = False
+    stacked = keras.Sequential([generator, critic])
+    stacked.compile(generator_optimizer, loss, jit_compile=False)
+
+    def step(real, noise):
+        ones = np.ones((len(real), 1), "float32")
+        samples = np.concatenate([real, generator.predict_on_batch(noise)])
+        critic.trainable = True
+        critic_loss = critic.train_on_batch(samples, np.concatenate([0.9 * ones, 0 * ones]))
+        critic.trainable = False
+        return critic_loss, stacked.train_on_batch(noise, ones)
+
+    return step
+
+
+### BEGIN SOLUTION
+def make_gan_step(generator, critic, generator_optimizer, critic_optimizer):
+    cross_entropy = keras.losses.BinaryCrossentropy(from_logits=True)
+
+    def teach(learner, optimizer, logits_of, labels):
+        with tf.GradientTape() as tape:
+            loss = cross_entropy(labels, logits_of()) + sum(learner.losses)
+        optimizer.apply(tape.gradient(loss, learner.trainable_weights), learner.trainable_weights)
+        return loss
+
+    @tf.function(jit_compile=True)
+    def step(real, noise):
+        ones = tf.ones_like(real[:, :1])
+        mixed = tf.concat([real, generator(noise, training=False)], axis=0)
+        labels = tf.concat([0.9 * ones, 0 * ones], axis=0)
+
+        def judge_mixed():
+            return critic(mixed, training=True)
+
+        def judge_forgeries():
+            return critic(generator(noise, training=True), training=False)
+
+        critic_loss = teach(critic, critic_optimizer, judge_mixed, labels)
+        return critic_loss, teach(generator, generator_optimizer, judge_forgeries, ones)
+
+    return step
+
+
+### END SOLUTION
+
+# %% [markdown]
+# **Experiment.** Run this with the starter and note the numbers. They shouldn't change when you
+# replace it. Both networks must move.
+
+
+# %%
+def small_network(features, outputs):
+    start = keras.initializers.GlorotUniform(seed=0)
+    hidden = keras.layers.Dense(8, "tanh", kernel_initializer=start, kernel_regularizer="l2")
+    last = keras.layers.Dense(outputs, kernel_initializer=start)
+    layers = [keras.Input((features,)), hidden, keras.layers.BatchNormalization(), last]
+    return keras.Sequential(layers)
+
+
+networks = {"generator": small_network(4, 2), "critic": small_network(2, 1)}
+before = {name: network.get_weights()[0] for name, network in networks.items()}
+gan_step = make_gan_step(*networks.values(), keras.optimizers.SGD(0.1), keras.optimizers.SGD(0.1))
+
+rng = np.random.default_rng(0)
+for _ in range(3):
+    losses = gan_step(rng.random((16, 2), "float32"), rng.standard_normal((16, 4), "float32"))
+    print("critic loss {:.4f}, generator loss {:.4f}".format(*map(float, losses)))
+for name, network in networks.items():
+    print(f"the {name} moved by {np.abs(network.get_weights()[0] - before[name]).sum():.4f}")
