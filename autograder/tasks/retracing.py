@@ -1,0 +1,52 @@
+"""Driving the tasks whose baseline is slow because it traces."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from autograder.tasks.checks import Data
+from autograder.tasks.frameworks import tf
+from autograder.tasks.spec import BrokenContract, Player
+
+
+def require_graph(name: str) -> None:
+    """Where running eagerly would dodge the task, since eager code is never traced."""
+    if tf.executing_eagerly():
+        raise BrokenContract(f"It ran `{name}` eagerly. In this task it must run inside a graph.")
+
+
+@contextmanager
+def without_retracing_warnings() -> Iterator[None]:
+    """The baseline retraces on purpose, and a student would take its warnings for their own."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return "triggered tf.function retracing" not in str(record.msg)
+
+    tf.get_logger().addFilter(keep)
+    try:
+        yield
+    finally:
+        tf.get_logger().removeFilter(keep)
+
+
+def rehearsed_player(
+    rehearse: Callable[[], Any], play: Callable[[Any, Data], Mapping[str, Any]]
+) -> Player:
+    """Plays each round on a new function, which `rehearse` makes and warms up outside the clock.
+
+    An answer that traces once pays nothing for it, and one that keeps tracing can't gain from, or
+    be weighed down by, the traces of earlier rounds.
+    """
+    function = None
+
+    @without_retracing_warnings()
+    def reset(seed: int) -> None:
+        nonlocal function
+        function = rehearse()
+
+    @without_retracing_warnings()
+    def play_round(inputs: Data) -> Mapping[str, Any]:
+        return play(function, inputs)
+
+    return Player(play_round, reset)
