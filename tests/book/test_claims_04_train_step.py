@@ -79,7 +79,7 @@ def test_chapter_4_the_optimizer_accumulates_the_plain_mean():
     np.testing.assert_allclose(parts.get_weights()[0], large.get_weights()[0], rtol=1e-6)
 
 
-def test_chapter_4_trainable_is_read_at_the_first_trace(recwarn):
+def test_chapter_4_trainable_is_read_when_the_step_is_traced(recwarn):
     early, late = linear(eager=False), linear(eager=False)
     early.trainable = False
     with pytest.warns(UserWarning, match="any trainable weights"):
@@ -88,8 +88,10 @@ def test_chapter_4_trainable_is_read_at_the_first_trace(recwarn):
     late.train_on_batch(X, Y)
     late.trainable = False
     recwarn.clear()
-    assert moves(late, lambda: late.fit(X, Y, verbose=0))
+    assert moves(late, lambda: late.train_on_batch(X, Y))
     assert not [warning for warning in recwarn if "trainable" in str(warning.message)]
+    with pytest.warns(UserWarning, match="any trainable weights"):
+        assert not moves(late, lambda: late.train_on_batch(X[:3], Y[:3]))
 
 
 def test_chapter_4_in_keras_2_trainable_was_fixed_by_compile(tf_keras):
