@@ -13,7 +13,7 @@ CELLS = 5_000
 SOURCE_LINES = 500_000
 CODE_CHARACTERS = 250_000
 CODE_LINES = 10_000
-"""Of one notebook, with each semicolon as a line. Beyond either, the longest cells count as unreadable."""
+"""Of one notebook; a semicolon counts as a line. Beyond either, the longest cells are not read."""
 SLICE_STEPS = 300_000
 
 DOWNLOAD_BYTES = 20_480 * MB

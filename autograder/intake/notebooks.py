@@ -82,7 +82,8 @@ def _why_not_json(text: str, error: json.JSONDecodeError) -> str:
         if re.search(r"^(import |from \S+ import |def |class |#!|# In\[|# %%|print\()", head, re.M):
             return "is a Python script, not a notebook"
         return f"is {'binary data' if chr(0) in head else 'plain text'}, not a notebook"
-    if error.msg.startswith("Unterminated") or len(text) - error.pos <= len("\\u0000"):
+    rest = text[error.pos :]
+    if error.msg.startswith("Unterminated") or re.fullmatch(r"[\w\\.+-]{0,6}", rest):
         return f"is truncated: its JSON breaks off on line {error.lineno}"
     return f"is damaged: its JSON is invalid on line {error.lineno} ({error.msg})"
 

@@ -16,7 +16,6 @@ from autograder.intake.structure import structure_warnings
 
 _CHECK = "check"
 _MOST_WARNINGS = 20
-_HEAD_OF_LONG_CELL = 2000
 
 
 @dataclass(frozen=True)
@@ -146,7 +145,7 @@ class _Reading:
         if len(source) > self._characters_left or lines > self._lines_left:
             most = f"{limits.CODE_LINES:,} lines and {limits.CODE_CHARACTERS:,} characters"
             cause = f"the cell is too long (a notebook may hold {most} of code)"
-            return [unreadable(source[:_HEAD_OF_LONG_CELL], number, 1, cause)]
+            return [unreadable(source, number, 1, cause)]
         self._characters_left -= len(source)
         self._lines_left -= lines
         return steps_of(source, number)

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
@@ -175,7 +176,7 @@ def _flattened(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         if isinstance(value, dict):
             pending += [(f"{key}.{inner}", entry) for inner, entry in value.items()]
         else:
-            yield key.strip(), value
+            yield unicodedata.normalize("NFC", key.strip()), value
 
 
 def _moment(value: Any, where: str, zone: tzinfo | None) -> datetime:
@@ -199,6 +200,8 @@ def _extension(value: Any, where: str, due: datetime | None, zone: tzinfo | None
             return length
         # "2 days" ends at the same time on the clock, even if the clocks change in between.
         return (due.astimezone(zone) + length).astimezone(UTC) - due
+    if not re.search(r"\d{4}", text):
+        raise InputError(f'{where} is {value!r}. Write a length ("2 days") or a date (2026-10-09)')
     deadline = _moment(value, where, zone)
     if due is None:
         raise InputError(f"{where} is a date, but the assignment has none. Set its due")

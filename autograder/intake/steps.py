@@ -45,7 +45,7 @@ def steps_of(source: str, cell: int) -> list[Step]:
 def unreadable(source: str, cell: int, line: int, cause: str) -> Step:
     """Stands for a cell that cannot run, with the names that it looks meant to define."""
     names = set()
-    for text in source.split("\n"):
+    for text in re.findall(r"(?m)^\w.{0,200}", source):
         if found := re.match(r"(?:async +)?(?:def|class) +(\w+)|(?!if|while)\w+ +(\w+) *\(", text):
             names.add(found[1] or found[2])
         elif found := re.match(r"(?:from +\S+ +)?import +(.*)", text):

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,7 +74,8 @@ def read_table(path: Path, expect: Collection[str] = ()) -> Table:
 def _parse(data: bytes, expected: set[str]) -> Table:
     if kind := foreign_format(data):
         raise InputError(f"is {kind}, not a CSV file. Save it as CSV")
-    text = decode_text(data).rstrip("\x1a\0")
+    # A name must equal itself whichever program saved it.
+    text = unicodedata.normalize("NFC", decode_text(data)).replace("\xa0", " ").rstrip("\x1a\0")
     if "\0" in text or re.match(r"\s*<(!doctype|html|\?xml)", text, re.IGNORECASE):
         raise InputError("is not a CSV file. Save it as CSV")
     if not text.strip(f'{_SEPARATORS}" \r\n'):
@@ -152,7 +154,8 @@ def _header_index(rows: _Numbered, expected: set[str]) -> int:
     if max(hits):
         return hits.index(max(hits))
     usual = median_high(map(_extent, top))
-    full = (i for i, row in enumerate(top) if _extent(row) >= usual and sum(map(bool, row)) > 1)
+    half = max(usual / 2, 1)
+    full = (i for i, row in enumerate(top) if _extent(row) >= usual and sum(map(bool, row)) > half)
     return next(full, 0)
 
 

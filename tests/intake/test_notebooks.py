@@ -103,6 +103,7 @@ def test_a_picture_in_a_written_answer_is_kept(read):
         (b"see my email", "plain text"),
         (b'{"cells": [\n<<<<<<< HEAD\n]}', "merge conflict on line 2"),
         (b'{"cells": [,], "nbformat": 4}', "invalid on line 1"),
+        (b'{"cells": [],\n}', "damaged: its JSON is invalid"),
         (b"[" * 100_000, "too deeply nested"),
         ([], "not a notebook"),
         ({"cells": []}, "no cells"),
@@ -113,7 +114,7 @@ def test_a_picture_in_a_written_answer_is_kept(read):
         ({"nbformat": 5, "cells": [{}]}, r"newer notebook format \(nbformat 5\)"),
         ({"cells": [{"metadata": {"nbgrader": {"schema_version": 4}}}]}, "newer nbgrader metadata"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_what_is_not_a_notebook_is_refused_with_the_cause(read, content, cause):
     with pytest.raises(InputError, match=f"^work.ipynb .*{cause}"):

@@ -357,3 +357,7 @@ def test_a_later_task_may_reuse_the_name_of_a_helper(course):
 def test_an_answer_may_use_a_helper_that_only_a_later_task_defines(course):
     other = "def helper(): return 42\ndef make_other(model): pass"
     assert run(program(course, fast=returning("helper()"), other=other)) == 42
+
+
+def test_an_answer_at_the_end_of_too_long_a_cell_is_not_taken_for_the_starter(course):
+    assert "too long" in program(course, after=["x = 1\n" * 20_000 + ANSWER]).problem

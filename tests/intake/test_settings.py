@@ -75,6 +75,7 @@ def test_a_bare_date_is_the_end_of_that_day_and_days_follow_the_clock(read):
         ("1.5", "nan", "target is nan"),
         ('"10%"', "10", "late_penalty_per_day is 10. Write a percentage"),
         ('"2 days"', "2", "student-01 is 2, with no unit"),
+        ("2 days", "two days", "student-01 is 'two days'. Write a length"),
         ("2026-10-09", "2026-09-09", "student-02 is before"),
         ("2026-10-02", "02/10/2026", "due: 02/10/2026 is ambiguous"),
         ('"2026-10-02 23:59"', "Oct 2", "line 9.*quotes"),

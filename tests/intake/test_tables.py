@@ -38,6 +38,8 @@ def test_a_table_is_read_and_written_back_as_it_was(read, separator, encoding, n
         "Grades, autumn\n\n" + text(";"),
         "Grades;;\n;;\n" + text(";") + ";;\n\n",
         "Course:,CS 101\n" + text(","),
+        "Details,,\n,,Marks\n" + text(","),
+        text(";").replace("ü", "u\u0308").replace(" ", "\xa0"),
         "sep=;\n" + text(";"),
         text(",").replace("\n", ",,\n"),
         text(";").replace(";", " ; "),
