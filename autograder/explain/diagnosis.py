@@ -30,12 +30,13 @@ from autograder.explain.trials import try_fix
 from autograder.explain.views import counted, duration
 
 _WORTH_TRYING = 0.1
+_SHORTEST_TRIAL = 2.0
 _BOUND_BY_COMPUTE = 0.7
 _DATA = ("x", "validation_data")
 
 
 def explain_fit(
-    model: Any, *args: Any, budget: float = 20.0, progress: bool = True, **kwargs: Any
+    model: Any, *args: Any, budget: float = 25.0, progress: bool = True, **kwargs: Any
 ) -> Report:
     """Say where `model.fit(*args, **kwargs)` would spend its time, and what to do about it.
 
@@ -89,7 +90,7 @@ def _silenced() -> Iterator[None]:
 def _diagnose(
     training: Training, traced_before: bool, clock: Progress, notes: list[str]
 ) -> Diagnosis:
-    seconds = clock.budget / 4
+    seconds = clock.budget / 5
     clock.stage("sampling the training")
     sample = take_sample(training, Limits(seconds, seconds / 3, seconds / 8), clock.tick)
 
@@ -156,7 +157,7 @@ def _findings(training: Training, found: Diagnosis, clock: Progress) -> list[Fin
             outcome = {"not_tried": "it needs a change to your own code"}
         elif share < _WORTH_TRYING:
             outcome = {"not_tried": "there is little to gain"}
-        elif clock.left > clock.budget / 5:
+        elif clock.left > _SHORTEST_TRIAL:
             clock.stage(f"trying a fix for {cause}")
             try:
                 if trial := try_fix(training, fix.apply(), fix.extra_seconds, found, clock):

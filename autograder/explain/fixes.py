@@ -35,7 +35,7 @@ def fix_for(cause: Cause, training: Training, found: Diagnosis) -> Fix:
 
 def _fit(data: str, training: Training, **changes: Any) -> str:
     shown = ", ".join(f"{name}={value}" for name, value in changes.items())
-    return f"model.fit({data}, epochs={training.epochs.stop}, {shown})  # and your other arguments"
+    return f"model.fit({data}, epochs={training.epochs.stop}, {shown})  # and the rest"
 
 
 def _data_names(training: Training) -> str:
@@ -53,9 +53,10 @@ def _epoch_setup(training: Training, found: Diagnosis) -> Fix:
         if found.projection.at_least:
             return Fix(code)
         return Fix(code, lambda: training.with_arguments(x=x.repeat(), steps_per_epoch=batches))
+    merged = min(found.plan.epochs, 10)
     return Fix(
         "# Make epochs longer and fewer, on data that repeats, and keep on_epoch_end cheap.\n"
-        f"model.fit(x, epochs={max(training.epochs.stop // 10, 1)}, steps_per_epoch={10 * batches})"
+        f"model.fit(x, epochs={found.plan.epochs // merged}, steps_per_epoch={merged * batches})"
     )
 
 
@@ -75,10 +76,9 @@ def _repeated_arrays(training: Training, comment: str, call: str, batches: int) 
         pipeline = f"tf.data.Dataset.from_tensor_slices({arrays}){shuffle}.batch({size})"
     if arguments["validation_split"]:
         comment += "# Split off validation_data first: validation_split needs arrays.\n"
-    if any(
-        "64" in str(getattr(part, "dtype", "")) and "float" in str(part.dtype)
-        for part in keras.tree.flatten(adapter._inputs)
-    ):
+    if "float64" in {
+        str(getattr(part, "dtype", "")) for part in keras.tree.flatten(adapter._inputs)
+    }:
         comment += "# Cast the float64 arrays to float32 first, as fit did for you.\n"
 
     def apply() -> Training:
@@ -128,7 +128,7 @@ def _input_pipeline(training: Training, found: Diagnosis) -> Fix:
             return training.with_arguments(x=threaded)
 
         return Fix(
-            "# Threads help if __getitem__ is thread-safe and mostly waits or runs NumPy.\n"
+            "# Threads help if __getitem__ is thread-safe, and waits or runs NumPy.\n"
             f"x.workers = {_WORKERS}",
             apply,
         )
@@ -152,7 +152,7 @@ def _faster_dataset(training: Training, found: Diagnosis) -> Fix:
             return training.with_arguments(x=data)
 
         return Fix(
-            "# If the data fits in memory. Shuffling and random augmentation belong after cache().\n"
+            "# If the data fits in memory. Shuffle, and augment at random, after cache().\n"
             "x = x.cache().prefetch(tf.data.AUTOTUNE)",
             apply,
             found.projection.seconds[Cause.INPUT_PIPELINE] / epochs,

@@ -98,9 +98,10 @@ class Guard:
         if path is None or self.owns(target):
             return target
         if path not in self._stand_ins and set(mode) & set("wax+"):
-            self._stand_ins[path] = self.scratch / f"{len(self._stand_ins)}-{path.name}"
+            stand_in = self.scratch / f"{len(self._stand_ins)}-{path.name}"
             if "w" not in mode and path.is_file():
-                shutil.copyfile(path, self._stand_ins[path])
+                shutil.copyfile(path, stand_in)
+            self._stand_ins[path] = stand_in
         return str(self._stand_ins[path]) if path in self._stand_ins else target
 
 

@@ -1,5 +1,6 @@
 """Running the real `fit` for a short while, and booking its time as it goes."""
 
+import gc
 import math
 import time
 from collections import defaultdict
@@ -28,12 +29,14 @@ class Limits:
     sample: float
     epoch: float
     validation: float
+    fewest_epochs: int = 1
 
 
 class Epochs(trainer.TFEpochIterator):
     """Keras's epoch iterator, with a way to end an epoch early as if it had run its course."""
 
     cutting = False
+    after_epoch: Callable[[], None] | None = None
 
     @property
     def batches(self) -> int | None:
@@ -49,9 +52,16 @@ class Epochs(trainer.TFEpochIterator):
             self._steps_seen = self._num_batches
         return super().__next__()
 
+    @contextmanager
+    def catch_stop_iteration(self) -> Iterator[None]:
+        with super().catch_stop_iteration():
+            yield
+        if self.after_epoch:
+            self.after_epoch()
+
     def close(self) -> None:
         """Stop the threads that read ahead."""
-        self._current_iterator = self._epoch_iterator = None
+        self._current_iterator = self._epoch_iterator = self.after_epoch = None
         if enqueuer := getattr(self.data_adapter, "enqueuer", None):
             with suppress(Exception):  # It re-raises the errors of batches that nobody needs now.
                 enqueuer.stop()
@@ -73,6 +83,19 @@ def _collecting_epochs() -> Iterator[list[Epochs]]:
             epochs.close()
 
 
+@contextmanager
+def _old_objects_frozen() -> Iterator[None]:
+    """A full garbage collection is rare, but one in a sampled epoch would be projected to all."""
+    if gc.get_freeze_count():
+        yield
+        return
+    try:
+        gc.freeze()
+        yield
+    finally:
+        gc.unfreeze()
+
+
 def take_sample(training: Training, limits: Limits, tick: Callable[[], None]) -> Sample:
     training.install()
     arguments = {name: opened(value) for name, value in training.arguments.items()}
@@ -80,7 +103,7 @@ def take_sample(training: Training, limits: Limits, tick: Callable[[], None]) ->
     first = training.epochs.start + 1
     if training.validations and arguments["validation_freq"] != 1:
         arguments["validation_freq"] = [first, first + 1, first + 2]
-    with _collecting_epochs() as made, observe() as seen:
+    with _old_objects_frozen(), _collecting_epochs() as made, observe() as seen:
         recorder = _Recorder(training, limits, tick, seen, made)
         try:
             training.model.fit(**arguments | {"verbose": 0, "callbacks": [recorder]})
@@ -163,6 +186,8 @@ class _Recorder(keras.callbacks.Callback):
         self._pass_on(Unit.FIT, Unit.FIT, "set_params", params)
 
     def on_train_begin(self, logs: Any = None) -> None:
+        # No hook marks where an epoch's clean-up ends and a validation's set-up begins.
+        self._made[0].after_epoch = lambda: self._book(Unit.EPOCH, KERAS)
         self._pass_on(Unit.FIT, Unit.FIT, "on_train_begin", logs)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -189,7 +214,7 @@ class _Recorder(keras.callbacks.Callback):
 
     def on_test_begin(self, logs: Any = None) -> None:
         self._validation = Pass(0)
-        self._pass_on(Unit.EPOCH, Unit.VALIDATION, "on_test_begin", logs)
+        self._pass_on(Unit.VALIDATION, Unit.VALIDATION, "on_test_begin", logs)
 
     def on_test_batch_begin(self, batch: int, logs: Any = None) -> None:
         unit = self._validation_step()
@@ -223,7 +248,7 @@ class _Recorder(keras.callbacks.Callback):
         done, planned = len(self.epochs), len(self._training.epochs)
         spent = (time.perf_counter() - self._began) / self._limits.sample
         # A second epoch tells what happens once from what happens every time.
-        out_of_time = spent > (1 if done > 1 else 3) and done > (self._limits.sample < 1)
+        out_of_time = spent > (1 if done > 1 else 3) and done >= self._limits.fewest_epochs
         self.model.stop_training = out_of_time or (planned >= 4 and done >= planned // 2)
         self._close(Unit.EPOCH)
 

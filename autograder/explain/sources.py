@@ -104,7 +104,7 @@ def _twin(generator: Any) -> Callable[[], Batches] | None:
     if any(isinstance(thing, Iterator) for thing in reachable([function, *values.values()])):
         return None
     signature = inspect.signature(function)
-    call = inspect.BoundArguments(signature, {name: values[name] for name in signature.parameters})  # type: ignore[arg-type]
+    call = inspect.BoundArguments(signature, {name: values[name] for name in signature.parameters})
     args, kwargs = call.args, call.kwargs
     return lambda: function(*args, **kwargs)
 

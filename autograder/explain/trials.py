@@ -8,13 +8,16 @@ from autograder.explain.evidence import Diagnosis
 from autograder.explain.measurements import Split
 from autograder.explain.progress import Progress
 from autograder.explain.projection import Projection, project
+from autograder.explain.report import Cause
 from autograder.explain.sampling import Limits, take_sample
 from autograder.explain.training import Training
+from autograder.results import Pair
 from autograder.timing import Comparison
 from autograder.timing.interval import MIN_SAMPLES
 from autograder.timing.pairing import run_pair
 
-_ROUND = Limits(sample=0.1, epoch=0.04, validation=0.02)
+_ROUND = Limits(sample=0.06, epoch=0.03, validation=0.015, fewest_epochs=2)
+_SHORTEST_ROUND = Limits(sample=1e-9, epoch=0, validation=0, fewest_epochs=2)
 _MOST_PAIRS = 11
 
 
@@ -22,6 +25,9 @@ def try_fix(
     training: Training, fixed: Training, extra_seconds: float, found: Diagnosis, progress: Progress
 ) -> Comparison | None:
     """None if the budget doesn't hold enough pairs for an interval."""
+
+    # Where each new shape costs a compile, stay on the first batches, which have been compiled.
+    limits = _ROUND if found.is_start_up(Cause.XLA_COMPILE) else _SHORTEST_ROUND
 
     def short_fit(variant: Training) -> Projection:
         plan = replace(
@@ -32,7 +38,7 @@ def try_fix(
             batches=found.batches,
             validation_batches=max((one.steps for one in found.sample.validations), default=None),
         )
-        sample = take_sample(variant, _ROUND, progress.tick)
+        sample = take_sample(variant, limits, progress.tick)
         # Only the total matters here. The step's own time is a floor for one that always stalls.
         split = found.split if variant is training else Split(compute=1e-9)
         return project(sample, plan, found.scan, split)
@@ -59,7 +65,8 @@ def paired(
     fixed: Callable[[], float],
     seconds_left: Callable[[], float],
 ) -> Comparison | None:
-    pairs, coin = [], random.Random()
+    pairs: list[Pair] = []
+    coin = random.Random()
     began, each = seconds_left(), 0.0
     while len(pairs) < _MOST_PAIRS:
         missing = MIN_SAMPLES - len(pairs)
