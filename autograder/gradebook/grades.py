@@ -33,7 +33,7 @@ def is_by_hand(grade: api.Grade) -> bool:
 
 
 def is_open(grade: api.Grade) -> bool:
-    """Whether it waits for a person: formgrader's buttons, or any manual score, settle it."""
+    """Whether it waits for a person: any manual score settles it, as does clearing its flag."""
     return grade.manual_score is None and (grade.auto_score is None or grade.needs_manual_grade)
 
 
@@ -55,7 +55,7 @@ def save(
     for row in entry.notebooks:
         _save_notebook(row, result, notebooks.get(row.name), changed)
     if result.status == Status.NEEDS_REVIEW and not any(task.needs_review for task in result.tasks):
-        # The doubt is about the whole. One flag is enough to hold it back, and one click clears it.
+        # The doubt is about the whole. One flag holds it back, so one entry settles it.
         grades = {task.id: grade for grade, task in _graded_tasks(entry, result)}
         tests = (grades[task.id] for task in result.tasks if task.id in grades)
         if first := next((grade for grade in tests if grade.manual_score is None), None):

@@ -17,7 +17,11 @@ from autograder.intake import Notebook
 from autograder.results import TaskResult
 
 # The name of any other exception is the student's to choose, and could spell out a hidden test.
-_SAFE_ERRORS = {"CellTimeoutError", *(name for name in dir(builtins) if name.endswith("Error"))}
+_SAFE_ERRORS = {
+    "CellTimeoutError",
+    "KernelDied",
+    *(name for name in dir(builtins) if name.endswith("Error")),
+}
 
 
 def prepare(submitted: Notebook | None, master: Master, config: Config) -> Notebook:

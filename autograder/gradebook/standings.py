@@ -92,7 +92,7 @@ def _judge(
     waiting = [grade for grade in grades.grades_of(entry) if grades.is_open(grade)]
     if tests := sorted(grade.name for grade in waiting if not grades.is_by_hand(grade)):
         cause = result.message if result and result.status == Status.NEEDS_REVIEW else ""
-        note = f"Grade or resolve {', '.join(tests)} in formgrader. {cause}".strip()
+        note = f"Enter a score for {', '.join(tests)} in formgrader. {cause}".strip()
         return replace(standing, status=Status.NEEDS_REVIEW, note=note)
     return replace(
         standing,

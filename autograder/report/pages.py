@@ -16,6 +16,7 @@ COLOURS = {
     Outcome.SLOW: "#E69F00",
     Outcome.PARTIAL: "#E69F00",
     Outcome.WRONG: "#D55E00",
+    Outcome.UNTOUCHED: "#888888",
     Outcome.REVIEW: "#CC79A7",
 }
 
@@ -25,7 +26,8 @@ def render(template: str, **values: Any) -> str:
 
 
 def _with_code(text: str) -> Markup:
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(wording.printable(text))))
+    escaped = str(escape(wording.printable(text)))
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escaped))
 
 
 def _shown(value: Any) -> Any:

@@ -18,6 +18,7 @@ _STYLES = {
     Outcome.SLOW: "yellow",
     Outcome.PARTIAL: "yellow",
     Outcome.WRONG: "red",
+    Outcome.UNTOUCHED: "default",
     Outcome.REVIEW: "magenta",
 }
 _STATUS_STYLES = {Status.GRADED: "", Status.NEEDS_REVIEW: "magenta", Status.REFUSED: "red"}

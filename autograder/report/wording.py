@@ -17,6 +17,7 @@ class Outcome(StrEnum):
     SLOW = "Right, but too slow"
     PARTIAL = "Partly right"
     WRONG = "Not right"
+    UNTOUCHED = "Not attempted"
     REVIEW = "Needs review"
 
 
@@ -41,12 +42,12 @@ def seconds(value: float) -> str:
 def outcome(task: TaskResult) -> Outcome:
     if task.needs_review:
         return Outcome.REVIEW
+    if task.failure == "untouched" and not task.score:
+        return Outcome.UNTOUCHED
     if not task.correct:
         return Outcome.PARTIAL if task.score > 0 else Outcome.WRONG
     if task.score >= task.max_score:
         return Outcome.FULL
-    if task.speed and task.speed.verdict == Verdict.INCONCLUSIVE:
-        return Outcome.REVIEW
     return Outcome.SLOW if task.speed else Outcome.PARTIAL
 
 

@@ -105,7 +105,7 @@ def gradebook(path):
 
 
 def grade_by_hand(path, student, cell, score=None):
-    """What formgrader does when a score is typed in, or Resolve is pressed."""
+    """What formgrader does when a score is typed in. None only clears the flag."""
     with gradebook(path) as book:
         grade = book.find_grade(cell, LAB, LAB, student)
         grade.manual_score, grade.needs_manual_grade = score, False

@@ -1,9 +1,11 @@
+import csv
 import shutil
 
 import pytest
 
 from autograder.errors import InputError
 from autograder.gradebook import export
+from autograder.gradebook.spreadsheet import as_csv
 from tests.gradebook.classroom import LAB, build, graded, inconclusive, refused, rows
 
 COLUMN = "Lab 3: Train on batch (77)"
@@ -121,6 +123,11 @@ def test_moodle_gets_its_own_worksheet_back(fill):
     exported = fill("moodle", MOODLE)
     expected = MOODLE.replace("Submitted,,", "Submitted,10,", 1)
     assert exported.text == expected.replace("Submitted,,", "Submitted,6.5,", 1)
+
+
+def test_the_order_of_a_worksheets_columns_does_not_matter(fill):
+    text = as_csv(reversed(row) for row in csv.reader(MOODLE.splitlines()))
+    assert column(fill("moodle", text), "Identifier", "Grade")["Participant 102"] == "6.5"
 
 
 def test_a_worksheet_in_another_language_is_filled_and_scaled(fill):

@@ -130,6 +130,16 @@ def test_every_kind_of_timing_can_be_shown(verdict, numbers):
         assert all(0 <= float(x) <= 100 for x in re.findall(POSITION, shown))
 
 
+def test_the_starter_is_not_called_right():
+    starter = replace(TASK, score=0.0, failure="untouched")
+    assert repr(task_view(starter)).startswith("fast_steps: Not attempted, 0 of 10 points")
+
+
+def test_backticks_mark_code():
+    html = task_view(replace(TASK, message="Use `a < b` here."))._repr_html_()
+    assert "Use <code>a &lt; b</code> here." in html
+
+
 def test_the_axis_is_logarithmic():
     assert [Scale(0.1, 1000).at(ratio) for ratio in (0.01, 1, 10, 100)] == [0, 25, 50, 75]
 

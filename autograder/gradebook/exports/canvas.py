@@ -31,7 +31,7 @@ def sheet(template: Path | None, standings: list[Standing], column: str | None) 
         name = " ".join(row[i] for i in names).strip()
         if name.casefold() == _POINTS.casefold() and not row[ids]:
             points = row
-        elif name or row[ids]:
+        elif any(row[i] for i in (ids, *logins)):
             people[index] = Person(row[ids], name, tuple(row[i] for i in logins))
     assignments = sorted({standing.assignment for standing in standings})
     if template:

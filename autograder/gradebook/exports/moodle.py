@@ -39,7 +39,7 @@ def sheet(template: Path | None, standings: list[Standing], column: str | None) 
         raise InputError(f"{template} is graded on a scale. Set its grade type to Point in Moodle.")
     rows = [table.rows[index] for index in participants]
 
-    cells = {index: {row[index] for row in rows} for index in range(ids + 1, len(table.header))}
+    cells = {index: {row[index] for row in rows} for index in range(len(table.header))}
 
     # In every language the name follows the identifier, and the maximum follows the grade.
     email = next((index for index in cells if any(map(_ADDRESS.fullmatch, cells[index]))), None)
