@@ -1,13 +1,24 @@
 """A side in this very process: convenient and portable, but it trusts the code that it times."""
 
+import gc
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
+from autograder.errors import InputError
+from autograder.grading.judge import judge
+from autograder.grading.scoring import as_untouched
+from autograder.grading.trial import new_seed
+from autograder.grading.versions import require_versions
+from autograder.results import TaskResult
 from autograder.tasks.checks import Data, as_data
+from autograder.tasks.frameworks import keras, tf
 from autograder.tasks.spec import Case, Task
-from autograder.tasks.stage import Locate, Outcome, Stage, failure_of
+from autograder.tasks.stage import Locate, Outcome, Side, Stage, failure_of
+from autograder.timing.calibration import Goal
+from autograder.timing.pairing import Budget
 
 
 class LocalSide:
@@ -32,3 +43,53 @@ class LocalSide:
     def observe(self, case: Case, seed: int, inputs: Data) -> dict[str, int]:
         with self._prepared(case, seed):
             return self._stage.observe(as_data(inputs))
+
+
+class LocalVenue:
+    budgets = (Budget(pairs=40, seconds=3),)
+
+    def __init__(self, task: Task, answer: Any, locate: Locate) -> None:
+        self._sides = (
+            task.baseline and LocalSide(task, task.baseline),
+            LocalSide(task, answer, locate),
+        )
+
+    def sides(self, fresh: bool) -> AbstractContextManager[tuple[Side | None, Side]]:
+        return nullcontext(self._sides)
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        # A full collection over all of TensorFlow's objects would cost some round 0.3 s.
+        gc.freeze()
+        try:
+            yield
+        finally:
+            gc.unfreeze()
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """TF32, the default on recent GPUs, is coarser than the tolerances."""
+    was_on = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(was_on)
+
+
+def judge_here(task: Task, answer: Any, locate: Locate, untouched: bool) -> TaskResult:
+    """On the public cases, against the published target."""
+    require_versions(tf.version.VERSION, keras.version())
+    if (backend := keras.backend.backend()) != "tensorflow":
+        raise InputError(
+            f"Keras is running on {backend}, but this course needs TensorFlow. Set the environment "
+            "variable KERAS_BACKEND to tensorflow, and restart the kernel."
+        )
+    goal = Goal(task.speed.target, task.speed.stretch) if task.speed else None
+    with _full_precision():
+        result = judge(task, goal, (), LocalVenue(task, answer, locate), new_seed())
+    if result.needs_review:
+        advice = "Close other programs and check again, or win by a wider margin."
+        result = replace(result, message=f"{result.message} {advice}")
+    return as_untouched(result) if untouched else result

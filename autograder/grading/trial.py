@@ -26,6 +26,11 @@ class Wrong(Exception):
         super().__init__(f"{what} {detail}".strip())
         self.failure, self.what, self.detail = failure, what, detail
 
+    @classmethod
+    def of(cls, failed: SideFailed) -> "Wrong":
+        where = f" at {failed.where}" if failed.where else ""
+        return cls(failed.kind, f"Your answer {failed.what}{where}.", failed.detail)
+
 
 def new_seed() -> str:
     return secrets.token_hex(16)
@@ -36,8 +41,7 @@ def blame_answer() -> Iterator[None]:
     try:
         yield
     except SideFailed as failed:
-        where = f" at {failed.where}" if failed.where else ""
-        raise Wrong(failed.kind, f"Your answer {failed.what}{where}.", failed.detail) from failed
+        raise Wrong.of(failed) from failed
 
 
 class Draws:

@@ -4,6 +4,8 @@ import pkgutil
 from collections import Counter
 from functools import cache
 from importlib import import_module
+from pathlib import Path
+from types import ModuleType
 
 from autograder import tasks
 from autograder.errors import InputError
@@ -11,12 +13,21 @@ from autograder.tasks.spec import Assignment, Task
 
 
 @cache
-def assignments() -> dict[str, Assignment]:
+def _modules() -> list[ModuleType]:
     modules = (
         import_module(f"{tasks.__name__}.{module.name}")
         for module in pkgutil.iter_modules(tasks.__path__)
     )
-    found = [module.ASSIGNMENT for module in modules if hasattr(module, "ASSIGNMENT")]
+    return [module for module in modules if hasattr(module, "ASSIGNMENT")]
+
+
+def assignment_files() -> dict[str, Path]:
+    return {module.ASSIGNMENT.id: Path(str(module.__file__)) for module in _modules()}
+
+
+@cache
+def assignments() -> dict[str, Assignment]:
+    found = [module.ASSIGNMENT for module in _modules()]
     ids = Counter(item.id for assignment in found for item in (assignment, *assignment.tasks))
     if repeated := [id for id, times in ids.items() if times > 1]:
         raise InputError(f"More than one assignment or task has the id {', '.join(repeated)}.")

@@ -8,7 +8,7 @@ from itertools import count
 
 from autograder.results import Pair
 from autograder.timing.interval import MIN_SAMPLES, Interval, median_interval
-from autograder.timing.pairing import Budget, Comparison, Round, run_pair, sample
+from autograder.timing.pairing import Budget, Comparison, Round, run_pair, sample_until
 
 _MAX_CALLS = 2**20
 
@@ -77,7 +77,9 @@ def compare(
     rounds = _round(baseline, calls, sync, clock), _round(answer, calls, sync, clock)
     coin = random.Random(seed)
     timed = (run_pair(*rounds, coin) for _ in count())
-    return Comparison(sample(timed, Budget(pairs, seconds / calls), target), warm_up)
+    budget = Budget(pairs, seconds / calls)
+    sampled = sample_until(timed, budget, lambda c: target is not None and c.settles(target))
+    return Comparison(sampled, warm_up)
 
 
 def measure(

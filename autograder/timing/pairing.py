@@ -91,17 +91,14 @@ def run_pair(baseline: Round, answer: Round, coin: random.Random) -> Pair:
     return Pair(answer=answer(), baseline=baseline(), baseline_first=False)
 
 
-def sample(
-    pairs: Iterator[Pair],
-    budget: Budget,
-    target: float | None = None,
-    stretch: float | None = None,
-    earlier: tuple[Pair, ...] = (),
+Enough = Callable[[Comparison], bool]
+
+
+def sample_until(
+    pairs: Iterator[Pair], budget: Budget, enough: Enough, earlier: tuple[Pair, ...] = ()
 ) -> tuple[Pair, ...]:
-    """`earlier`, extended from `pairs` until `target` is settled or the new ones spend `budget`."""
-    new: tuple[Pair, ...] = ()
-    while not budget.spent_by(new):
-        if target is not None and Comparison(earlier + new).settles(target, stretch):
-            break
+    """`earlier`, extended from `pairs` until there are enough or the new ones spend `budget`."""
+    new = (next(pairs),)
+    while not budget.spent_by(new) and not enough(Comparison(earlier + new)):
         new += (next(pairs),)
     return earlier + new

@@ -1,0 +1,42 @@
+"""The `autograder` command. Each command parses, calls and prints; see docs/reference.md.
+
+Commands import what they need when they run, so that `--help` is quick.
+"""
+
+import sys
+
+import typer
+
+from autograder.cli import authors, instructors, runners, students
+from autograder.cli.shared import say
+from autograder.errors import InputError
+
+app = typer.Typer(
+    help="Inside fit(): check, grade and build the course's assignments.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for panel, commands in {
+    "Students": (students.start, students.check),
+    "Instructors": (
+        instructors.demo,
+        instructors.bundle,
+        instructors.grade,
+        instructors.regrade,
+        instructors.report,
+        instructors.export,
+    ),
+    "Runners": (runners.doctor, runners.calibrate, runners.worker),
+    "Authors": (authors.build,),
+}.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="autograder")
+    except (InputError, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(2)

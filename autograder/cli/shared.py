@@ -1,0 +1,65 @@
+"""The options and the output that several commands have in common."""
+
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from autograder import bundled
+from autograder.grading.devices import DeviceChoice
+from autograder.results import SubmissionResult, to_json
+
+_LIMITS, _CLUSTER = "Containment and limits", "Cluster"
+
+Course = Annotated[Path, Option("--course", help="The nbgrader course directory.")]
+Solutions = Annotated[
+    Path | None,
+    Option("--solutions", help="The private folder. By default ./solutions, or the checkout's."),
+]
+Assignment = Annotated[str | None, Option("--assignment", help="Only this assignment.")]
+Device = Annotated[DeviceChoice, Option("--device", help="auto takes a GPU if there is one.")]
+Json = Annotated[bool, Option("--json", help="Print only the results, as JSON.")]
+NoContainment = Annotated[
+    bool,
+    Option(
+        "--no-containment",
+        help="Let student code do all that you can. For a throw-away machine.",
+        rich_help_panel=_LIMITS,
+    ),
+]
+TimeLimit = Annotated[
+    float | None,
+    Option(min=1, help="Seconds for one round (30) or one ordinary cell.", rich_help_panel=_LIMITS),
+]
+MemoryLimit = Annotated[
+    int, Option(min=1024, help="MB of resident memory for one answer.", rich_help_panel=_LIMITS)
+]
+Scheduler = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Grade on this Dask scheduler.", rich_help_panel=_CLUSTER),
+]
+TlsCa = Annotated[
+    Path | None, Option(help="The authority's certificate.", rich_help_panel=_CLUSTER)
+]
+TlsCert = Annotated[
+    Path | None, Option(help="This machine's certificate.", rich_help_panel=_CLUSTER)
+]
+TlsKey = Annotated[Path | None, Option(help="This machine's key.", rich_help_panel=_CLUSTER)]
+
+
+def solutions_folder(given: Path | None) -> Path:
+    return given or (Path("solutions") if Path("solutions").is_dir() else bundled.SOLUTIONS)
+
+
+def say(text: str) -> None:
+    """On stderr, which leaves stdout to the results. The text may quote a student's file name."""
+    from autograder.report.wording import printable
+
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_json(results: Iterable[SubmissionResult]) -> None:
+    print(json.dumps(to_json(results), indent=1))

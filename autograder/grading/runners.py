@@ -1,0 +1,66 @@
+"""Where jobs go. This machine's devices are one such place; `cluster` has the other."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Protocol
+
+from autograder.grading.devices import DeviceChoice, find_devices, other_users
+from autograder.grading.jobs import Graded, Job
+from autograder.grading.slot import Slot
+from autograder.grading.versions import require_versions
+
+Say = Callable[[str], None]
+"""Tells the instructor something."""
+
+
+class Runners(Protocol):
+    def capacity(self) -> int:
+        """How many jobs can be under way at once. Raises InputError if none can."""
+
+    def submit(self, job: Job) -> Future[Graded]: ...
+
+
+class LocalRunners:
+    def __init__(self, slots: list[Slot], threads: ThreadPoolExecutor) -> None:
+        self.slots, self._threads = slots, threads
+        self._free: SimpleQueue[Slot] = SimpleQueue()
+        for slot in slots:
+            for _ in range(slot.lanes):
+                self._free.put(slot)
+
+    def capacity(self) -> int:
+        return sum(slot.lanes for slot in self.slots if slot.runner)
+
+    def grade(self, job: Job) -> Graded:
+        slot = self._free.get()
+        try:
+            return slot.grade(job)
+        finally:
+            self._free.put(slot)
+
+    def submit(self, job: Job) -> Future[Graded]:
+        return self._threads.submit(self.grade, job)
+
+
+@contextmanager
+def local_runners(
+    choice: DeviceChoice, contained: bool, private: tuple[Path, ...], say: Say
+) -> Iterator[LocalRunners]:
+    require_versions()
+    with ExitStack() as stack:
+        slots = []
+        for device in find_devices(choice):
+            say(f"Using the {device.kind.upper()}: {device.name}.")
+            if others := other_users(device):
+                say(
+                    f"Warning: process {', '.join(map(str, others))} is using that card, and will "
+                    "disturb the timings."
+                )
+            slots.append(stack.enter_context(closing(Slot(device, contained, private))))
+        threads = ThreadPoolExecutor(sum(slot.lanes for slot in slots))
+        # Without waiting: closing the slots ends the workers, and so the jobs under way.
+        stack.callback(threads.shutdown, wait=False, cancel_futures=True)
+        yield LocalRunners(slots, threads)

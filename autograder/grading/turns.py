@@ -1,0 +1,53 @@
+"""Taking turns on a device: untimed work shares it, and a timing has it alone.
+
+The locks are files, so they hold between threads, and between all graders and runners on a host.
+"""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def _locked(path: Path, alone: bool) -> Iterator[None]:
+    import fcntl
+
+    try:
+        file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)  # It may be another user's.
+    except FileNotFoundError:
+        file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_CREAT)
+        os.fchmod(file, 0o444)
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield
+    finally:
+        os.close(file)
+
+
+class Turns:
+    def __init__(self, device: str) -> None:
+        self._lock = Path(tempfile.gettempdir(), f"inside-fit-{device}.lock")
+        self._mine = threading.local()
+
+    def shared(self) -> AbstractContextManager[None]:
+        return self._turn(alone=False)
+
+    def alone(self) -> AbstractContextManager[None]:
+        """Not for use inside `shared`."""
+        return self._turn(alone=True)
+
+    @contextmanager
+    def _turn(self, alone: bool) -> Iterator[None]:
+        if getattr(self._mine, "held", False):
+            yield
+            return
+        with ExitStack() as turn:
+            # Without the queue, a steady stream of untimed work would keep a timing waiting.
+            with _locked(self._lock.with_suffix(".queue"), alone=True):
+                turn.enter_context(_locked(self._lock, alone))
+            self._mine.held = True
+            turn.callback(setattr, self._mine, "held", False)
+            yield

@@ -1,0 +1,124 @@
+"""The grader's handle on a fork server."""
+
+import json
+import os
+import site
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Self
+
+from autograder.errors import InputError
+from autograder.sandbox.scratch import remove_tree
+
+# An answer can read its own environment, so it gets only what TensorFlow needs, and no secret.
+_INHERITED = (
+    "PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "TZ", "XLA_FLAGS",
+    "TF_ENABLE_ONEDNN_OPTS", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE",
+)  # fmt: skip
+
+
+class ServerLost(Exception):
+    """The fork server has gone. That is no fault of any answer."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all workers of one fork server have in common."""
+
+    card: str = ""
+    """The UUID of their GPU, or empty for the CPU."""
+    threads: int = 2
+    contained: bool = True
+    private: tuple[Path, ...] = ()
+    """Kept unreadable even where they lie inside a folder that workers need."""
+
+
+def environment(setting: Setting, home: Path) -> dict[str, str]:
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
+        "CUDA_VISIBLE_DEVICES": setting.card,
+        "HOME": str(home),
+        "KERAS_BACKEND": "tensorflow",
+        "LANG": "C.UTF-8",
+        "MPLBACKEND": "agg",
+        "NVIDIA_TF32_OVERRIDE": "0",
+        "OPENBLAS_NUM_THREADS": str(setting.threads),
+        "PIP_NO_INDEX": "1",
+        "PYTHONUSERBASE": site.getuserbase(),
+        "TF_CPP_MIN_LOG_LEVEL": "2",
+    }
+
+
+def last_text(file: IO[bytes]) -> str:
+    start = max(0, os.fstat(file.fileno()).st_size - 2**16)
+    return os.pread(file.fileno(), 2**16, start).decode(errors="replace")
+
+
+class ForkServer:
+    """Starts at once and imports in the background. The first `fork` waits for that."""
+
+    def __init__(self, setting: Setting) -> None:
+        if sys.platform != "linux":
+            raise InputError("Grading needs Linux. Elsewhere, use `autograder check NOTEBOOK`.")
+        self.setting = setting
+        self.folder = Path(tempfile.mkdtemp(prefix="autograder-"))
+        self._lock, self._closed = threading.Lock(), False
+        self._start()
+
+    def _start(self) -> None:
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        module = ["-P", "-m", "autograder.sandbox.server"]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, *module, str(theirs.fileno()), self.folder],
+                env=environment(self.setting, self.folder),
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # So that it survives the grader, to clean up.
+            )
+
+    def _ask(self, message: bytes, files: list[int]) -> int:
+        try:
+            socket.send_fds(self._control, [message], files)
+            return json.loads(self._control.recv(256))
+        except (OSError, ValueError) as error:
+            said = last_text(self._log).strip().splitlines()[-1:]
+            raise ServerLost(f"The fork server has stopped. {''.join(said)}") from error
+
+    def fork(self, channel: int, output: int, stack: int) -> int:
+        """The id of a new worker, which leads a process group of its own."""
+        with self._lock:
+            if self._closed:
+                raise ServerLost("The fork server was closed.")
+            if self._process.poll() is not None:
+                self._start()
+            return self._ask(b"fork", [channel, output, stack])
+
+    def end(self, worker: int) -> int:
+        """Kills the worker's whole group, and returns its exit code."""
+        with self._lock:
+            if (code := self._ask(str(worker).encode(), [])) is None:
+                raise ServerLost("The fork server was restarted.")
+            return code
+
+    def close(self) -> None:
+        self._closed = True
+        with self._lock:
+            self._control.close()
+        self._process.wait()
+        remove_tree(self.folder)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

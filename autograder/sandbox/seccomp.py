@@ -1,0 +1,139 @@
+"""A seccomp filter for what Landlock doesn't govern.
+
+It is assembled here because the bindings to libseccomp need that system package.
+"""
+
+import ctypes
+import errno
+import os
+import platform
+import signal
+import socket
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+# The numbers on x86-64 and on AArch64, from the kernel's unistd.h. None: no such call there.
+_NUMBERS: dict[str, tuple[int, int | None]] = {
+    "add_key": (248, 217), "bpf": (321, 280), "chmod": (90, None), "chown": (92, None),
+    "clone": (56, 220), "clone3": (435, 435), "connect": (42, 203), "fallocate": (285, 47),
+    "fchmod": (91, 52), "fchmodat": (268, 53), "fchmodat2": (452, 452), "fchown": (93, 55),
+    "fchownat": (260, 54), "fcntl": (72, 25), "file_setattr": (469, 469),
+    "fremovexattr": (199, 16), "fsetxattr": (190, 7), "futimesat": (261, None),
+    "io_uring_setup": (425, 425), "ioctl": (16, 29), "ioprio_set": (251, 30), "keyctl": (250, 219),
+    "kill": (62, 129), "lchown": (94, None), "lremovexattr": (198, 15), "lsetxattr": (189, 6),
+    "mq_open": (240, 180), "msgctl": (71, 187), "msgget": (68, 186), "msgrcv": (70, 188),
+    "msgsnd": (69, 189), "perf_event_open": (298, 241), "pidfd_send_signal": (424, 424),
+    "prctl": (157, 167), "prlimit64": (302, 261), "ptrace": (101, 117), "removexattr": (197, 14),
+    "removexattrat": (466, 466), "request_key": (249, 218), "rt_sigqueueinfo": (129, 138),
+    "rt_tgsigqueueinfo": (297, 240), "sched_setaffinity": (203, 122), "sched_setattr": (314, 274),
+    "sched_setparam": (142, 118), "sched_setscheduler": (144, 119), "semctl": (66, 191),
+    "semget": (64, 190), "semop": (65, 193), "semtimedop": (220, 192), "setns": (308, 268),
+    "setpgid": (109, 154), "setpriority": (141, 140), "setsid": (112, 157), "setxattr": (188, 5),
+    "setxattrat": (463, 463), "shmat": (30, 196), "shmctl": (31, 195), "shmget": (29, 194),
+    "socket": (41, 198), "socketpair": (53, 199), "sync": (162, 81), "syncfs": (306, 267),
+    "tgkill": (234, 131), "timer_create": (222, 107), "tkill": (200, 130), "unshare": (272, 97),
+    "userfaultfd": (323, 282), "utime": (132, None), "utimensat": (280, 88), "utimes": (235, None),
+}  # fmt: skip
+_MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
+
+_LOAD, _AND, _JUMP_EQUAL, _JUMP_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+_ALLOW, _FAIL = 0x7FFF0000, 0x00050000
+_X32_CALLS = 0x40000000
+_NEW_NAMESPACES = 0x7E020000
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 4, 22, 38
+_F_SETOWN, _F_SETSIG, _F_SETOWN_EX, _F_SETLEASE = 8, 10, 15, 1024
+_FIOSETOWN, _SIOCSPGRP, _FS_IOC_SETFLAGS = 0x8901, 0x8902, 0x40086602
+
+
+class _Is(NamedTuple):
+    argument: int
+    value: int
+    mask: int = 0xFFFFFFFF
+
+
+class _IsNot(_Is):
+    pass
+
+
+_Rule = tuple[str, int, tuple[_Is, ...]]
+
+
+def _deny(calls: str, *conditions: _Is, error: int = errno.EPERM) -> list[_Rule]:
+    return [(call, error, conditions) for call in calls.split()]
+
+
+def _rules(signals_scoped: bool) -> Iterator[_Rule]:
+    # No network of any kind, and no socket of another program on this host.
+    yield from _deny("socket socketpair", _IsNot(0, socket.AF_UNIX))
+    connected = (_IsNot(1, kind, 0xF) for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET))
+    yield from _deny("socket socketpair", *connected)
+    yield from _deny("connect", error=errno.ENOENT)
+    # The process group is how the grader stops and ends all that an answer starts: no way out.
+    yield from _deny("setsid setpgid unshare setns")
+    yield from _deny("clone", _IsNot(0, 0, _NEW_NAMESPACES))
+    yield from _deny("clone3 io_uring_setup", error=errno.ENOSYS)  # A filter can't see into them.
+    yield from _deny("prctl", _Is(0, _PR_SET_DUMPABLE))
+    # No way to be woken during the baseline's round.
+    yield from _deny("kill", _Is(1, signal.SIGCONT))
+    yield from _deny("tgkill", _Is(2, signal.SIGCONT))
+    yield from _deny("clone", _Is(0, signal.SIGCONT, 0xFF))
+    yield from _deny("prctl", _Is(0, _PR_SET_PDEATHSIG))
+    yield from _deny("tkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_send_signal timer_create")
+    for command in (_F_SETOWN, _F_SETSIG, _F_SETOWN_EX, _F_SETLEASE):
+        yield from _deny("fcntl", _Is(1, command))
+    for request in (_FIOSETOWN, _SIOCSPGRP, _FS_IOC_SETFLAGS):
+        yield from _deny("ioctl", _Is(1, request))
+    # No hold on other processes of the same user.
+    yield from _deny("setpriority ioprio_set ptrace")
+    scheduling = "sched_setaffinity sched_setattr sched_setparam sched_setscheduler prlimit64"
+    yield from _deny(scheduling, _IsNot(0, 0))
+    if not signals_scoped:
+        me = os.getpid()
+        yield from _deny("kill", _IsNot(0, 0), _IsNot(0, me), _IsNot(0, -me % 2**32))
+        yield from _deny("tgkill", _IsNot(0, me))
+    # No state that outlives the worker or that the limits don't see.
+    yield from _deny("shmget shmat shmctl msgget msgsnd msgrcv msgctl mq_open")
+    yield from _deny("semget semop semtimedop semctl add_key request_key keyctl")
+    yield from _deny("bpf perf_event_open userfaultfd")
+    yield from _deny("fallocate", error=errno.EOPNOTSUPP)
+    # Landlock lets an owner change any file's metadata. These succeed and do nothing, so that
+    # copying a file inside the scratch folder still works.
+    yield from _deny("chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat", error=0)
+    yield from _deny("utime utimes futimesat utimensat file_setattr sync syncfs", error=0)
+    yield from _deny("setxattr lsetxattr fsetxattr setxattrat", error=0)
+    yield from _deny("removexattr lremovexattr fremovexattr removexattrat", error=0)
+
+
+def _assemble(rules: Iterator[_Rule], column: int, architecture: int) -> list[tuple[int, ...]]:
+    """Classic BPF: (code, jump if true, jump if false, operand), over `struct seccomp_data`."""
+    refuse = (_RETURN, 0, 0, _FAIL | errno.ENOSYS)
+    program: list[tuple[int, ...]] = [(_LOAD, 0, 0, 4), (_JUMP_EQUAL, 1, 0, architecture), refuse]
+    program += [(_LOAD, 0, 0, 0), (_JUMP_AT_LEAST, 0, 1, _X32_CALLS), refuse]
+    for call, error, conditions in rules:
+        if (number := _NUMBERS[call][column]) is None:
+            continue
+        block: list[tuple[int, ...]] = [(_RETURN, 0, 0, _FAIL | error)]
+        for condition in conditions:
+            jumps = (len(block), 0) if isinstance(condition, _IsNot) else (0, len(block))
+            load = (_LOAD, 0, 0, 16 + 8 * condition.argument)
+            test = (_JUMP_EQUAL, *jumps, condition.value)
+            block = [load, (_AND, 0, 0, condition.mask), test, *block]
+        program += [(_LOAD, 0, 0, 0), (_JUMP_EQUAL, 0, len(block), number), *block]
+    return [*program, (_RETURN, 0, 0, _ALLOW)]
+
+
+def call_libc(function: str, *arguments: object) -> None:
+    wide = [ctypes.c_ulong(a) if isinstance(a, int) else a for a in arguments]
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*wide) != 0:
+        raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
+
+
+def install(signals_scoped: bool) -> None:
+    """Filter this thread and all that it starts. `signals_scoped`: Landlock confines signals."""
+    if platform.machine() not in _MACHINES:
+        raise OSError(f"there is no filter for {platform.machine()} processors")
+    program = _assemble(_rules(signals_scoped), *_MACHINES[platform.machine()])
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in program))
+    call_libc("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    call_libc("prctl", _PR_SET_SECCOMP, 2, struct.pack("HP", len(program), ctypes.addressof(code)))

@@ -1,0 +1,77 @@
+"""A worker's limits, and the grader's watch over those that the kernel can't enforce for it."""
+
+import os
+import stat
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from autograder.sandbox.scratch import bytes_used
+
+MB = 2**20
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float = 30
+    """For one request: defining the answer, one round, or one cell of an ordinary notebook."""
+    memory_mb: int = 2048
+    """Resident, not address space, of which CUDA reserves a great deal."""
+    processes: int = 32
+    threads: int = 1024
+    disk_mb: int = 256
+    output_mb: int = 16
+
+
+def group_of(leader: int) -> list[psutil.Process]:
+    members = []
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if os.getpgid(pid) == leader:
+                members.append(psutil.Process(pid))
+    return members
+
+
+def _unnamed_file_bytes(process: psutil.Process) -> dict[tuple[int, int], int]:
+    """Deleted and in-memory files take room without showing in the scratch folder."""
+    files = {}
+    for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
+        with suppress(OSError):
+            file = descriptor.stat()
+            if stat.S_ISREG(file.st_mode) and file.st_nlink == 0:
+                files[file.st_dev, file.st_ino] = file.st_blocks * 512
+    return files
+
+
+def breach(leader: int, scratch: Path, limits: Limits) -> tuple[str, str] | None:
+    """The kind of limit that the process group has passed, and the words for it."""
+    members = group_of(leader)
+    if len(members) > limits.processes:
+        return "processes", f"started more than {limits.processes} processes"
+    memory, threads, unnamed = 0, 0, {}
+    for process in members:
+        with suppress(OSError, psutil.Error):
+            # Forks share most of their pages, which only the slower measure takes into account.
+            memory += process.memory_full_info().pss if members[1:] else process.memory_info().rss
+            threads += process.num_threads()
+            unnamed.update(_unnamed_file_bytes(process))
+    if memory > limits.memory_mb * MB:
+        return "memory", f"used more than {limits.memory_mb} MB of memory"
+    if threads > limits.threads:
+        return "processes", f"started more than {limits.threads} threads"
+    if bytes_used(scratch) + sum(unnamed.values()) >= limits.disk_mb * MB:
+        return "disk", f"wrote too many files, or more than {limits.disk_mb} MB"
+    return None
+
+
+def starved(leader: int, seconds: float) -> bool:
+    """Whether the group spent `seconds` mostly ready to run, but not running."""
+    running = queueing = 0.0
+    for process in group_of(leader):
+        with suppress(OSError, ValueError, psutil.Error):
+            running += sum(process.cpu_times()[:4])
+            for thread in Path(f"/proc/{process.pid}/task").iterdir():
+                queueing += int((thread / "schedstat").read_text().split()[1]) / 1e9
+    return running < seconds / 4 and queueing > seconds / 2

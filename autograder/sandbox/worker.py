@@ -1,0 +1,231 @@
+"""The grader's handle on one worker. Nothing that comes back from it is trusted."""
+
+import builtins
+import os
+import signal
+import socket
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn, Self
+
+import psutil
+
+from autograder import bundled
+from autograder.errors import InputError
+from autograder.sandbox import wire
+from autograder.sandbox.launcher import ForkServer, ServerLost, last_text
+from autograder.sandbox.places import PLACE, place_in_dump
+from autograder.sandbox.scratch import remove_tree
+from autograder.sandbox.watch import MB, Limits, breach, starved
+from autograder.tasks.checks import Data
+from autograder.tasks.stage import SideFailed
+
+_WATCH_SECONDS = 0.1
+_REQUESTS_WORTH_OF_TIME = 5
+_KNOWN_ERRORS = {
+    *(name for name in dir(builtins) if name.endswith(("Error", "Exit", "Interrupt", "Iteration"))),
+    *("InvalidArgumentError", "OperatorNotAllowedInGraphError", "InaccessibleTensorError"),
+}
+_FAILURES = {
+    "contract": "broke the task's contract",
+    "missing": "was not found",
+    "memory": "ran out of memory",
+    "containment": "could not be contained",
+}
+
+
+class Starved(Exception):
+    """A worker ran out of time while it queued for a processor. That is not its fault."""
+
+
+class Reply(NamedTuple):
+    body: dict[str, Any]
+    arrays: Data
+    seconds: float
+
+
+def _reported_failure(report: Any) -> SideFailed:
+    """`what` and `where` are shown even for hidden cases, so they may hold no free text."""
+    said = report if isinstance(report, dict) else {}
+    kind, what, detail, where = (str(said.get(k)) for k in ("kind", "what", "detail", "where"))
+    if kind in _FAILURES:
+        what = _FAILURES[kind]
+    else:
+        kind = "error"
+        if what not in {f"raised {name}" for name in _KNOWN_ERRORS}:
+            what, detail = "raised an exception", f"{what.removeprefix('raised ')}: {detail}"
+    printable = "".join(c if c.isprintable() else " " for c in detail[:1200])
+    return SideFailed(kind, what, printable, where if PLACE.fullmatch(where) else "")
+
+
+def _ending(code: int) -> str:
+    if code >= 0:
+        return f"ended its process with exit code {code}"
+    return f"killed its process ({signal.strsignal(-code) or f'signal {-code}'})"
+
+
+class Worker:
+    """A contained process. It is stopped, with all that it started, except during `request`."""
+
+    def __init__(self, server: ForkServer, limits: Limits) -> None:
+        self._server, self._limits = server, limits
+        self._used_seconds = 0.0
+        self._exit_code: int | None = None
+        with ExitStack() as resources:
+            self.scratch = Path(tempfile.mkdtemp(dir=server.folder))
+            resources.callback(remove_tree, self.scratch)
+            self._output = resources.enter_context(tempfile.TemporaryFile(dir=self.scratch))
+            self._stack = resources.enter_context(tempfile.TemporaryFile(dir=self.scratch))
+            self._channel, theirs = socket.socketpair()
+            resources.enter_context(self._channel).settimeout(_WATCH_SECONDS)
+            with theirs:
+                self.pid = server.fork(theirs.fileno(), self._output.fileno(), self._stack.fileno())
+            resources.callback(self._end_quietly)
+            self.protection = self._start()
+            self._resources = resources.pop_all()
+
+    def _start(self) -> tuple[str, ...]:
+        setting = self._server.setting
+        private = [*setting.private, bundled.SOLUTIONS, self._server.folder]
+        request = {
+            "do": "start",
+            "scratch": str(self.scratch),
+            "private": [str(path.resolve()) for path in private],
+            "contained": setting.contained,
+            "gpu": bool(setting.card),
+            "threads": setting.threads,
+            "file_bytes": self._limits.disk_mb * MB,
+        }
+        try:
+            return tuple(self.request(request, seconds=120).body["protection"])
+        except SideFailed as failed:
+            if failed.kind == "containment":
+                raise InputError(
+                    f"This host can't contain student code: {failed.detail}. To grade without "
+                    "containment, on a machine that you can throw away, add --no-containment."
+                ) from None
+            raise ServerLost(f"A worker could not start: it {failed}") from None
+
+    def request(
+        self, body: Mapping[str, Any], arrays: Data | None = None, seconds: float | None = None
+    ) -> Reply:
+        """The clock runs from before the first byte is sent until the last has come back."""
+        unsent = memoryview(wire.encode(body, arrays))
+        self._allowed = seconds or self._limits.seconds
+        self._signal(signal.SIGCONT)
+        self._started = time.perf_counter()
+        self._last_watch = self._started
+        try:
+            while unsent:
+                unsent = unsent[self._patiently(self._channel.send, unsent) :]
+            receive = partial(self._patiently, self._channel.recv_into)
+            reply = Reply(*wire.decode(partial(wire.read_exactly, receive)), self._elapsed())
+        except (EOFError, ConnectionError):
+            self._died()
+        except wire.WireError as error:
+            self._fail("error", "returned a result that can't be read", f"{error}.".capitalize())
+        finally:
+            self._signal(signal.SIGSTOP)
+        if "failed" in reply.body:
+            self._check_limits()
+            raise _reported_failure(reply.body["failed"])
+        self._used_seconds += reply.seconds
+        return reply
+
+    def check_totals(self) -> None:
+        """For an answer, which could otherwise stay just inside the limits of each request."""
+        self._check_limits()
+        if self._used_seconds > (total := _REQUESTS_WORTH_OF_TIME * self._limits.seconds):
+            self._fail("timeout", f"took more than {total:g} s over all its rounds")
+
+    def memory_mb(self) -> float:
+        try:
+            return psutil.Process(self.pid).memory_info().rss / MB
+        except psutil.Error:
+            return 0.0
+
+    def _elapsed(self) -> float:
+        return time.perf_counter() - self._started
+
+    def _patiently(self, transfer: Callable[[memoryview], int], view: memoryview) -> int:
+        # Watching costs a millisecond, so it happens while waiting, not while a reply is there.
+        # A reply that trickles in must not put it off for ever, though.
+        if time.perf_counter() - self._last_watch > 3 * _WATCH_SECONDS:
+            self._watch()
+        while True:
+            with suppress(TimeoutError):
+                return transfer(view)
+            self._watch()
+
+    def _watch(self) -> None:
+        self._last_watch = time.perf_counter()
+        if self._is_dead():  # Its children may be holding the channel open.
+            self._died()
+        self._check_limits()
+        if self._elapsed() > self._allowed:
+            if starved(self.pid, self._allowed):
+                self._end()
+                raise Starved("The machine was too busy to give the answer its time.")
+            self._fail("timeout", f"was still running after {self._allowed:g} s")
+
+    def _check_limits(self) -> None:
+        if os.fstat(self._output.fileno()).st_size > self._limits.output_mb * MB:
+            self._fail("output", f"printed more than {self._limits.output_mb} MB")
+        if broken := breach(self.pid, self.scratch, self._limits):
+            self._fail(*broken)
+
+    def _is_dead(self) -> bool:
+        try:
+            return psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return True
+
+    def _died(self) -> NoReturn:
+        deadline = time.monotonic() + 2
+        while not self._is_dead() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        what = _ending(self._end()) if self._is_dead() else "closed its line to the grader"
+        self._fail("crash", what)
+
+    def _fail(self, kind: str, what: str, detail: str = "") -> NoReturn:
+        if self._exit_code is None:
+            size = os.fstat(self._stack.fileno()).st_size
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGUSR1)
+                os.kill(self.pid, signal.SIGCONT)
+            for _ in range(25):
+                dumping = os.fstat(self._stack.fileno()).st_size > size
+                time.sleep(0.02)
+                if dumping:
+                    break
+        self._end()
+        where = place_in_dump(last_text(self._stack))
+        raise SideFailed(kind, what, detail, where) from None
+
+    def _signal(self, number: int) -> None:
+        if self._exit_code is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.pid, number)
+
+    def _end(self) -> int:
+        if self._exit_code is None:
+            self._exit_code = -signal.SIGKILL
+            self._exit_code = self._server.end(self.pid)
+        return self._exit_code
+
+    def _end_quietly(self) -> None:
+        with suppress(ServerLost):
+            self._end()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
