@@ -40,7 +40,17 @@ def model():
     return model
 
 
-def test_chapter_9_keras_prefetches_python_sources_but_not_a_dataset():
+@pytest.fixture
+def iterators():
+    create = OwnedIterator._create_iterator
+    with mock.patch.object(
+        OwnedIterator, "_create_iterator", autospec=True, side_effect=create
+    ) as spy:
+        yield spy
+
+
+def test_chapter_9_keras_prefetches_every_source_but_a_dataset():
+    assert "_PrefetchDataset" in stages(X)[:2]
     assert stages(generator())[0] == stages(Batches())[0] == "_PrefetchDataset"
     assert "_PrefetchDataset" not in stages(tf.data.Dataset.from_tensor_slices((X, X)).batch(2))
 
@@ -88,13 +98,16 @@ def test_chapter_9_validation_runs_each_epoch_at_the_training_batch_size(model, 
     assert len(seen) == steps
 
 
-def test_chapter_9_validation_on_arrays_adds_two_iterators_per_epoch(model):
-    create = OwnedIterator._create_iterator
-    with mock.patch.object(
-        OwnedIterator, "_create_iterator", autospec=True, side_effect=create
-    ) as spy:
-        model.fit(X, X, epochs=2, validation_data=(X, X), verbose=0)
-    assert spy.call_count == 2 * (2 + 2)
+def test_chapter_9_validation_on_arrays_adds_two_iterators_per_epoch(model, iterators):
+    model.fit(X, X, epochs=2, validation_data=(X, X), verbose=0)
+    assert iterators.call_count == 2 * (2 + 2)
+
+
+def test_chapter_9_predict_builds_a_pipeline_and_predict_on_batch_does_not(model, iterators):
+    direct = model.predict_on_batch(X)
+    assert not iterators.called
+    np.testing.assert_array_equal(model.predict(X, verbose=0), direct)
+    assert iterators.called
 
 
 def test_chapter_9_early_stopping_counts_its_patience_in_validations(model):

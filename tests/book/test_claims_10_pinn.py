@@ -1,5 +1,7 @@
 """What chapter 10 (the capstone) says about Keras and TensorFlow."""
 
+import inspect
+
 import keras
 import numpy as np
 import pytest
@@ -50,7 +52,7 @@ def test_chapter_10_full_batch_epochs_are_steps_of_one_epoch_whose_loss_is_their
     assert history.history["loss"] == pytest.approx([np.mean(losses)], rel=1e-4)
 
 
-def test_chapter_10_an_xla_loop_round_train_step_makes_the_updates_of_fit(plain_fit):
+def test_chapter_10_an_xla_loop_around_train_step_makes_the_updates_of_fit(plain_fit):
     start, change, _ = plain_fit
     model = Residual()
 
@@ -62,3 +64,24 @@ def test_chapter_10_an_xla_loop_round_train_step_makes_the_updates_of_fit(plain_
     train(POINTS, ZEROS, tf.constant(STEPS))
     assert int(model.optimizer.iterations) == STEPS
     np.testing.assert_allclose(flat_weights(model) - start, change, atol=1e-5)
+
+
+def test_chapter_10_keras_compiles_the_step_but_not_the_loop_around_it():
+    model = Residual()
+    model.compile("sgd", "mse", jit_compile=True, steps_per_execution=2)
+    model.make_train_function()
+    loop = inspect.getclosurevars(model.train_function).nonlocals["multi_step_on_iterator"]
+    step = inspect.getclosurevars(model.train_function).nonlocals["one_step_on_data"].__wrapped__
+    assert step._jit_compile
+    assert not loop._jit_compile
+
+
+def test_chapter_10_a_new_learning_rate_reaches_a_traced_step():
+    model = Residual()
+    step = tf.function(model.train_step)
+    step((POINTS, ZEROS))
+    before = flat_weights(model)
+    model.optimizer.learning_rate = 0.0
+    step((POINTS, ZEROS))
+    np.testing.assert_array_equal(flat_weights(model), before)
+    assert step.experimental_get_tracing_count() == 1
