@@ -28,7 +28,7 @@ def stock_step_with_a_spy(inputs: Any, outputs: Any) -> Any:
     class Spied(keras.Model):
         @tf.autograph.experimental.do_not_convert
         def train_step(self, data: Any) -> dict[str, Any]:
-            optimizer = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+            optimizer: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
             apply = optimizer.apply
 
             def spy(gradients: Any, trainable_variables: Any) -> None:

@@ -94,7 +94,7 @@ def draw_forecast(case: Case, size: int, rng: np.random.Generator) -> dict[str, 
     return {
         "state": rng.standard_normal((case["stations"], width), dtype=np.float32),
         "mixing": mixing.astype(np.float32),
-        "rates": rng.uniform(0.1, 0.5, width).astype(np.float32),
+        "rates": rng.uniform(0.1, 0.5, (width,)).astype(np.float32),
         "days": size,
     }
 

@@ -91,7 +91,7 @@ def one_graph_per_formula() -> Callable[..., Any]:
 
 
 def draw_formulas(case: Case, size: int, rng: np.random.Generator) -> dict[str, Any]:
-    x = rng.uniform(-2, 2, case["points"]).astype(np.float32)
+    x = rng.uniform(-2, 2, (case["points"],)).astype(np.float32)
     return {
         "x": x,
         "y": (1 + np.sin(x) + rng.normal(0, 0.3, len(x))).astype(np.float32),

@@ -166,20 +166,22 @@ for limit in (12, 4, 5):
     print(f"limit {limit:2}", loss, model.get_weights()[0].ravel())
 
 # %% [markdown]
-# ### Why no BatchNormalization?
+# ### Why not the built-in option?
 #
-# Add a BatchNormalization layer to that model, and no choice of factors makes the pieces equal the
-# large batch. Why not? Name two things that come out differently. Would LayerNormalization have
-# the same problem? Answer in three to five sentences.
+# A colleague suggests giving the optimizer `gradient_accumulation_steps=2` and calling
+# `train_on_batch` on each of two pieces. Say that the pieces are equally long, and that all weights
+# are 1 in the first and 9 in the second. What share of the update does each piece get, what share
+# should it get, and why? When would the suggestion be exact? Would it be exact for these two pieces
+# under the default reduction, which divides by the number of samples?
 
-# %% [markdown] question="why_no_batch_norm" points=2
+# %% [markdown] question="why_not_built_in" points=2
 # ### BEGIN SOLUTION
-# Accumulation works because the loss is a sum of terms that each depend on one sample. In training
-# mode BatchNormalization uses the mean and variance of the samples that it is given, so a sample's
-# output depends on the rest of its piece (1 point). The activations differ, and with them the loss
-# and the gradients; and the moving statistics are updated once per piece, not once per step
-# (half a point). LayerNormalization works within each sample and keeps no statistics, so it
-# accumulates exactly (half a point).
+# The optimizer takes the plain mean of the pieces' gradients, so each gets 1/2, where they should
+# get 1/10 and 9/10. Each piece's loss has been divided by its own sum of weights, so the 9 cancels
+# and the weights have no effect at all (1 point). The mean is exact when all pieces have the same
+# sum of weights (half a point). Under the default reduction the 9 stays in the second piece's loss,
+# and both divisors are half of the large batch's, so it is exact; there it is a shorter last piece
+# that breaks it (half a point).
 # ### END SOLUTION
 
 # %% [markdown]
