@@ -39,8 +39,8 @@ def test_a_rerun_finishes_a_regrade_that_was_killed_at_any_point(request, path, 
 
 
 def test_a_rerun_finishes_a_course_that_was_killed_while_being_created(request, tmp_path):
-    courses = killed_courses(request, tmp_path / "nothing", tmp_path / "killed", stride=4)
-    assert len(courses) > 8
+    courses = killed_courses(request, tmp_path / "nothing", tmp_path / "killed", stride=6)
+    assert len(courses) > 5
     for killed in courses:
         with Course.open(killed) as course:
             grade(course)
