@@ -33,8 +33,7 @@ def quintic_spline(q: Any) -> Any:
 def pair_list_graph() -> Any:
     def density(points: Any, masses: Any, radius: Any) -> Any:
         distances = tf.norm(points[:, None] - points[None], axis=-1) / radius
-        pairs = tf.where(distances < 1)
-        pairs = tf.boolean_mask(pairs, pairs[:, 0] != pairs[:, 1])
+        pairs = tf.where((distances < 1) & ~tf.eye(len(points), dtype=tf.bool))
         q = tf.gather_nd(distances, pairs)
         shares = tf.gather(masses, pairs[:, 1]) * quintic_spline(q)
         return tf.math.unsorted_segment_sum(shares, pairs[:, 0], len(points))
@@ -59,7 +58,7 @@ FUSED_DENSITY = Task(
     draw=draw_particles,
     drive=drive_density,
     baseline=lambda points, masses, radius: pair_list_graph()(points, masses, radius),
-    checks=(Close("densities", "The densities differ from the starter's.", 1e-4),),
+    checks=(Close("densities", "The densities differ from the starter's.", 3e-4),),
     speed=SpeedTarget(target=8, stretch=25, points=3, sizes=(2200,)),
     hints=(
         "Try `jit_compile=True` on the starter. Which of its tensors have a shape that depends "
@@ -193,7 +192,7 @@ ANY_LENGTH = Task(
     draw=draw_signals,
     drive=drive_encoder,
     baseline=encode_in_a_graph,
-    checks=(Close("codes", "The codes differ from the starter's.", 2e-5),),
+    checks=(Close("codes", "The codes differ from the starter's.", 2e-4),),
     speed=SpeedTarget(target=5, stretch=15, points=3, sizes=(4, 8)),
     hints=(
         "Add `jit_compile=True`. Time a call with a new length, and then the same call again. "

@@ -82,9 +82,11 @@ FAST_WINDOWS = Task(
 def draw_validation(case: Case, size: int, rng: np.random.Generator) -> dict[str, Any]:
     held_out = case["samples"]
     x, y = regression_data(case, (held_out + 16 * size,), rng)
+    # Later samples are harder, so that a mean over slices can't pass for the whole.
+    hardness = np.linspace(0.5, 3, held_out, dtype=np.float32)[:, None]
     return {
         "x": x[:held_out],
-        "y": y[:held_out],
+        "y": y[:held_out] * hardness,
         "sample_weight": rng.uniform(0.2, 3, held_out).astype(np.float32),
         "xs": x[held_out:].reshape(size, 16, -1),
         "ys": y[held_out:].reshape(size, 16, -1),

@@ -47,8 +47,7 @@ def kernel(q):
 @tf.function
 def density(points, masses, radius):
     distances = tf.norm(points[:, None] - points[None], axis=-1) / radius
-    pairs = tf.where(distances < 1)
-    pairs = tf.boolean_mask(pairs, pairs[:, 0] != pairs[:, 1])
+    pairs = tf.where((distances < 1) & ~tf.eye(len(points), dtype=tf.bool))
     q = tf.gather_nd(distances, pairs)
     shares = tf.gather(masses, pairs[:, 1]) * kernel(q)
     return tf.math.unsorted_segment_sum(shares, pairs[:, 0], len(points))
@@ -68,12 +67,12 @@ def density(points, masses, radius):
 
 # %% [markdown]
 # Try it: this lists the steps of the program that XLA makes of your function. Each result of
-# shape `[300,300]` or larger is a trip through memory.
+# shape `[100,100]` or larger is a trip through memory.
 
 # %%
 import re
 
-particles = tf.random.uniform([300, 3]), tf.ones(300), tf.constant(0.8)
+particles = tf.random.uniform([100, 3]), tf.ones(100), tf.constant(0.8)
 compiled = tf.function(lambda *arguments: density(*arguments), jit_compile=True)
 program = compiled.experimental_get_compiler_ir(*particles)(stage="optimized_hlo")
 for shape, op in re.findall(r"= (\w+\[[^\]]*\])\S* ([\w-]+)\(", program.split("ENTRY")[1]):

@@ -130,15 +130,20 @@ def make_validator(model, max_batch):
 # %%
 from autograder.probes import observe
 
+
+def as_floats(logs):
+    return {name: float(value) for name, value in logs.items()}
+
+
 model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(16, "tanh"), keras.layers.Dense(1)])
 model.compile("sgd", "mse", metrics=["root_mean_squared_error"], jit_compile=False)
 x = np.random.standard_normal((1100, 8)).astype("float32")
 y, weights = x[:, :1], np.abs(x[:, 1])
 model.train_on_batch(x[:16], y[:16])
 validate = make_validator(model, 512)
-print("running :", model.get_metrics_result())
-print("yours   :", {name: float(value) for name, value in validate(x, y, weights).items()})
-print("running :", model.get_metrics_result())
+print("running :", as_floats(model.get_metrics_result()))
+print("yours   :", as_floats(validate(x, y, weights)))
+print("running :", as_floats(model.get_metrics_result()))
 print("evaluate:", model.evaluate(x, y, sample_weight=weights, verbose=0, return_dict=True))
 with observe() as seen:
     validate(x, y, weights)

@@ -167,7 +167,7 @@ x = np.linspace(-1, 1, 101)
 for t, color in [(0.0, "C0"), (0.5, "C1"), (1.0, "C2")]:
     line = np.stack([np.full_like(x, t), x], axis=1).astype("float32")
     plt.plot(x, model(line)[:, 0], color=color, label=f"t = {t}")
-    plt.plot(x, exact_front(FRONT, line), color=color, linestyle=":")
+    plt.plot(x, exact_front(FRONT, line), color="black", linestyle=":")
 plt.gca().set(xlabel="x", ylabel="u", title=f"After {steps:,} steps (dotted: exact)")
 plt.legend()
 plt.show()
