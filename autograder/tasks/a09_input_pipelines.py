@@ -87,7 +87,7 @@ def draw_validation(case: Case, size: int, rng: np.random.Generator) -> dict[str
     return {
         "x": x[:held_out],
         "y": y[:held_out] * hardness,
-        "sample_weight": rng.uniform(0.2, 3, held_out).astype(np.float32),
+        "sample_weight": np.asarray(rng.uniform(0.2, 3, held_out), np.float32),
         "xs": x[held_out:].reshape(size, 16, -1),
         "ys": y[held_out:].reshape(size, 16, -1),
     }
@@ -182,7 +182,8 @@ def monitor_op_by_op(model: Any, decay: float) -> Any:
     class Monitor(keras.callbacks.Callback):
         def on_train_begin(self, logs: Any = None) -> None:
             self.previous = [tf.identity(weight) for weight in model.trainable_weights]
-            self.average, self.ratios = list(self.previous), []
+            self.average = list(self.previous)
+            self.ratios: list[list[float]] = []
 
         def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
             row = []
