@@ -98,11 +98,13 @@ class Calibrations:
                 if calibration is None or calibration.noisy:
                     calibration = measure(plan, self._baselines)
                     with suppress(OSError):  # A read-only home only costs the next run time.
-                        write_atomically(
-                            path, _STORED.dump_json(_Stored(FORMAT_VERSION, calibration))
-                        )
+                        store(path, calibration)
                 self._known[path] = calibration
             return self._known[path]
+
+
+def store(path: Path, calibration: Calibration) -> None:
+    write_atomically(path, _STORED.dump_json(_Stored(FORMAT_VERSION, calibration)))
 
 
 def _read(path: Path) -> Calibration | None:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 # In order of how much each usually costs: the count, the least worth a mention, the advice.
+# One trace or compile is not worth it, since some tasks start cold in every round.
 _SIGNS = (
-    ("traces", 1, "Your code was traced {} in one round, after the warm-up: see chapter 5."),
-    ("xla_compiles", 1, "XLA compiled {} in one round, after the warm-up: see chapter 7."),
+    ("traces", 2, "Your code was traced {} in one round, after the warm-up: see chapter 5."),
+    ("xla_compiles", 2, "XLA compiled {} in one round, after the warm-up: see chapter 7."),
     ("iterators", 2, "A tf.data iterator was built {} in one round: see chapter 8."),
     ("eager_ops", 100, "Python ran a single op eagerly {} in one round: see chapter 6."),
     ("graph_calls", 16, "Python called into a graph {} in one round: see chapters 3 and 8."),
@@ -17,5 +18,5 @@ def diagnose(observed: Mapping[str, object]) -> tuple[str, ...]:
     for name, least, words in _SIGNS:
         count = observed.get(name)
         if isinstance(count, int) and least <= count < 10**7:
-            advice.append(words.format("once" if count == 1 else f"{count:,} times"))
+            advice.append(words.format(f"{count:,} times"))
     return tuple(advice[:3])

@@ -16,7 +16,7 @@ from autograder.results import TaskResult
 from autograder.tasks.checks import Data, as_data
 from autograder.tasks.frameworks import keras, tf
 from autograder.tasks.spec import Case, Task
-from autograder.tasks.stage import Locate, Outcome, Side, Stage, failure_of
+from autograder.tasks.stage import Locate, Outcome, Side, Stage, failure_of, own_answer
 from autograder.timing.calibration import Goal
 from autograder.timing.pairing import Budget
 
@@ -51,7 +51,7 @@ class LocalVenue:
     def __init__(self, task: Task, answer: Any, locate: Locate) -> None:
         self._sides = (
             task.baseline and LocalSide(task, task.baseline),
-            LocalSide(task, answer, locate),
+            LocalSide(task, own_answer(task, answer), locate),
         )
 
     def sides(self, fresh: bool) -> AbstractContextManager[tuple[Side | None, Side]]:

@@ -7,7 +7,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Protocol
 
-from autograder.grading.devices import DeviceChoice, find_devices, other_users
+from autograder.errors import InputError
+from autograder.grading.devices import Device, DeviceChoice, cpu, find_devices, other_users
 from autograder.grading.jobs import Graded, Job
 from autograder.grading.slot import Slot
 from autograder.grading.versions import require_versions
@@ -45,21 +46,34 @@ class LocalRunners:
         return self._threads.submit(self.grade, job)
 
 
+def _usable(slots: list[Slot], say: Say) -> bool:
+    try:
+        return all(slot.runner for slot in slots)
+    except InputError as error:
+        say(f"Warning: the GPU can't be used, so --device auto takes the CPU. {error}")
+        return False
+
+
 @contextmanager
 def local_runners(
     choice: DeviceChoice, contained: bool, private: tuple[Path, ...], say: Say
 ) -> Iterator[LocalRunners]:
     require_versions()
     with ExitStack() as stack:
-        slots = []
-        for device in find_devices(choice):
+
+        def slot_on(device: Device) -> Slot:
             say(f"Using the {device.kind.upper()}: {device.name}.")
             if others := other_users(device):
                 say(
                     f"Warning: process {', '.join(map(str, others))} is using that card, and will "
                     "disturb the timings."
                 )
-            slots.append(stack.enter_context(closing(Slot(device, contained, private))))
+            return stack.enter_context(closing(Slot(device, contained, private)))
+
+        slots = [slot_on(device) for device in find_devices(choice)]
+        if choice is DeviceChoice.AUTO and slots[0].device.card and not _usable(slots, say):
+            stack.close()
+            slots = [slot_on(cpu())]
         threads = ThreadPoolExecutor(sum(slot.lanes for slot in slots))
         # Without waiting: closing the slots ends the workers, and so the jobs under way.
         stack.callback(threads.shutdown, wait=False, cancel_futures=True)

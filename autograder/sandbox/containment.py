@@ -29,7 +29,7 @@ _SYSTEM = """
     /proc/self /proc/cpuinfo /proc/meminfo /proc/stat /sys/devices/system /sys/fs/cgroup
 """
 _GPU_SYSTEM = """
-    /proc/driver/nvidia /proc/devices /proc/modules /proc/sys/vm /sys/bus/pci /sys/devices
+    /proc/driver/nvidia* /proc/devices /proc/modules /proc/sys/vm /sys/bus/pci /sys/devices
     /sys/module/nvidia* /usr/local/nvidia
 """
 
@@ -58,7 +58,7 @@ def _readable(gpu: bool) -> set[Path]:
     python = [sys.prefix, sys.base_prefix, *site.getsitepackages(), Path(np.__file__).parents[1]]
     paths = [*map(Path, python), Path(autograder.__file__).parent, *_expand(_SYSTEM)]
     paths += _expand(_GPU_SYSTEM) if gpu else []
-    return {path.resolve() for path in paths if path.exists()}
+    return {path.resolve() for path in paths if os.path.exists(path)}
 
 
 def _restrict_files(scratch: Path, private: list[Path], gpu: bool, own_shm: bool) -> None:

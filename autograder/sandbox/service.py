@@ -22,7 +22,7 @@ from autograder.sandbox.containment import contain
 from autograder.sandbox.places import locate
 from autograder.tasks.catalog import find_task
 from autograder.tasks.checks import Data
-from autograder.tasks.stage import SideFailed, Stage, failure_of
+from autograder.tasks.stage import SideFailed, Stage, failure_of, own_answer
 
 Reply = tuple[dict[str, Any], Data]
 
@@ -87,6 +87,7 @@ class _Service:
         if request["statements"] is not None:
             statements = [Statement(**statement) for statement in request["statements"]]
             function, self._earlier_error = cells.define(statements, task.defines)
+            function = own_answer(task, function)
         self._stage = Stage(task, function)
         return {}, {}
 

@@ -13,6 +13,7 @@ import math
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
 
 CONFIDENCE = 0.95
@@ -31,6 +32,7 @@ def _log_beta(a: float, b: float) -> float:
     return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
 
 
+@cache
 def _rejected(below: int, samples: int) -> bool:
     bet = _log_beta(below + 0.5, samples - below + 0.5) - _log_beta(0.5, 0.5)
     return samples * math.log(2) + bet >= -math.log(1 - CONFIDENCE)

@@ -1,7 +1,7 @@
 import pytest
 
 from autograder import bundled
-from autograder.authoring.solutions import sample_answers
+from autograder.authoring.solutions import SampleAnswer, sample_answers
 from autograder.tasks.catalog import assignments, find_task
 from tests.sample_answers import failure_of
 
@@ -29,3 +29,21 @@ def test_each_sample_answer_gets_its_stated_outcome(answer):
     else:
         assert wrong is not None, "it passed"
         assert wrong.failure == answer.expect, wrong
+
+
+def untimed_oracles():
+    tasks = (task for assignment in assignments().values() for task in assignment.tasks)
+    for task in tasks:
+        if task.baseline and not task.speed:
+            yield pytest.param(task, id=task.id, marks=pytest.mark.xdist_group(task.id))
+
+
+@pytest.mark.parametrize("task", list(untimed_oracles()))
+def test_the_public_oracle_is_never_the_answer(task):
+    source = f"""
+from autograder.tasks.catalog import find_task
+from autograder.tasks.stage import own_answer
+task = find_task("{task.id}")[1]
+{task.defines} = own_answer(task, task.baseline)
+"""
+    assert failure_of(SampleAnswer(task.id, "oracle", "wrong", source)) is not None

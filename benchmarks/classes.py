@@ -1,0 +1,71 @@
+"""Mixed classes, and whole runs of a grader on them."""
+
+import json
+import os
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from tests.classroom import FIRST, THIRD, command, hand_in, notebook, sample
+
+# For each kind of student, the sample answers that replace the references.
+MIXES = {
+    THIRD: [
+        {},
+        {"fast_steps": "graph_per_step", "serve_one": "predict_on_batch"},
+        {"fast_steps": "calls_train_function", "batch_losses": "own_gradient_tape"},
+        {"fast_steps": "graph_per_step", "batch_losses": "loss_after_the_update"},
+        {"fast_steps": "copy_of_the_baseline", "serve_one": "only_sets_the_batch_size"},
+        {"fast_steps": "never_resets_metrics", "serve_one": "predict_on_batch"},
+        {"fast_steps": "one_large_batch", "serve_one": "training_mode"},
+        {"fast_steps": "starter", "batch_losses": "starter", "serve_one": "starter"},
+    ],
+    FIRST: [
+        {"eager_loop": "one_graph_per_step"},
+        {"eager_loop": "one_graph_per_step", "honest_timer": "takes_the_mean"},
+        {"eager_loop": "drops_the_last_batch"},
+        {"eager_loop": "averages_batches_not_samples", "paired_speedup": "best_of_each_block"},
+        {"eager_loop": "starter", "paired_speedup": "starter"},
+    ],
+}
+
+
+def write_class(folder: Path, assignment: str, size: int) -> None:
+    mix = MIXES[assignment]
+    for number in range(size):
+        answers = {task: sample(task, name) for task, name in mix[number % len(mix)].items()}
+        hand_in(folder, f"student-{number:03}", assignment, notebook(assignment, **answers))
+
+
+@dataclass
+class Run:
+    seconds: float = 0.0
+    scores: dict[str, float | None] = field(default_factory=dict)
+    grader_mb: list[float] = field(default_factory=list)
+    total_mb: list[float] = field(default_factory=list)
+    """With the fork server and all workers. Pages that they share count once."""
+
+
+def grade(inbox: Path, course: Path, calibrations: Path, watch_memory: bool = False) -> Run:
+    run, start = Run(), time.perf_counter()
+    environment = os.environ | {"AUTOGRADER_CALIBRATIONS": str(calibrations)}
+    printed = course.with_suffix(".json")
+    line = command("grade", inbox, "--course", course, "--json")
+    with printed.open("w") as out, course.with_suffix(".log").open("w") as log:
+        process = psutil.Popen(line, env=environment, stdout=out, stderr=log)
+        while process.poll() is None:
+            with suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
+                process.wait(3 if watch_memory else None)
+            with suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                run.total_mb.append(sum(p.memory_full_info().pss for p in family) / 2**20)
+                run.grader_mb.append(process.memory_info().rss / 2**20)
+    run.seconds = time.perf_counter() - start
+    if process.returncode:
+        raise SystemExit(course.with_suffix(".log").read_text())
+    run.scores = {s["student"]: s["score"] for s in json.loads(printed.read_text())["submissions"]}
+    return run

@@ -1,0 +1,48 @@
+"""What a submission costs apart from its tasks, and whether cost or memory grows with the class.
+
+python -m benchmarks.scale [--students SMALL LARGE]
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks.classes import grade, write_class
+from tests.classroom import FIRST, hand_in, notebook
+
+
+def overhead(folder: Path) -> float:
+    """Seconds for each further submission whose three answers start a worker and fail at once."""
+    empty = {"honest_timer": "time_call = None", "paired_speedup": "speedup = None"}
+    seconds = {}
+    for size in (2, 22):
+        for number in range(size):
+            made = notebook(FIRST, eager_loop="import os; os.missing", **empty)
+            hand_in(folder / f"empty-{size}", f"student-{number}", FIRST, made)
+        course = folder / f"empty-course-{size}"
+        seconds[size] = grade(folder / f"empty-{size}", course, folder / "calibrations").seconds
+    return (seconds[22] - seconds[2]) / 20
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--students", type=int, nargs=2, default=[30, 300])
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        write_class(folder / "first", FIRST, 1)
+        grade(folder / "first", folder / "first-course", folder / "calibrations")
+        print(f"Apart from its tasks, a submission costs {overhead(folder):.2f} s.\n")
+        print("| Submissions | Seconds each | Grader MB, middle and end | Peak MB with workers |")
+        print("|---|---|---|---|", flush=True)
+        for size in options.students:
+            write_class(folder / f"inbox-{size}", FIRST, size)
+            course = folder / f"course-{size}"
+            run = grade(folder / f"inbox-{size}", course, folder / "calibrations", True)
+            own = f"{run.grader_mb[len(run.grader_mb) // 2]:.0f}, {max(run.grader_mb[-3:]):.0f}"
+            row = f"{size} | {run.seconds / size:.2f} | {own} | {max(run.total_mb):.0f}"
+            print(f"| {row} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""Does every reference meet its target each time, and no starter?
+
+python -m benchmarks.targets [--gradings N] [--all] [ASSIGNMENT or TASK ...]
+"""
+
+import argparse
+
+from autograder import bundled
+from autograder.authoring.solutions import sample_answers
+from autograder.grading.plans import timed_tasks
+from autograder.results import TaskResult
+from autograder.tasks.catalog import find_task
+from benchmarks.gradings import gradings, this_machine, verdict
+
+
+def summary(results: list[TaskResult]) -> str:
+    verdicts = [verdict(result) for result in results]
+    speedups = [result.speed.speedup for result in results if result.speed and result.speed.speedup]
+    others = sorted(set(verdicts) - {"met", "missed"})
+    span = f"{min(speedups):.3g} to {max(speedups):.3g}x" if speedups else ""
+    return ", ".join([f"{verdicts.count('met')}/{len(results)} met", span, *others])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*")
+    parser.add_argument("--gradings", type=int, default=5)
+    parser.add_argument("--all", action="store_true", help="the other right and slow answers too")
+    options = parser.parse_args()
+    with this_machine() as runners:
+        print("| Task | Target | Stretch | Reference | Starter |\n|---|---|---|---|---|")
+        for plan in timed_tasks(bundled.SOLUTIONS):
+            assignment = find_task(plan.id)[0]
+            if options.only and not {assignment.id, plan.id} & set(options.only):
+                continue
+            names = ["reference", "starter"]
+            if options.all:
+                own = (
+                    a for a in sample_answers(assignment, bundled.SOLUTIONS) if a.task == plan.id
+                )
+                names = [a.name for a in own if a.expect in ("right", "slow", "starter")]
+            results = gradings(runners, plan, names * options.gradings)
+            cells = [summary(results[i :: len(names)]) for i in range(len(names))]
+            cells[2:] = [f"{name}: {cell}" for name, cell in zip(names, cells, strict=True)][2:]
+            goal = runners.slots[0].goal(plan)
+            assert goal
+            row = [f"`{plan.id}`", f"{goal.target:g}x", f"{goal.stretch:g}x", *cells]
+            print(f"| {' | '.join(row)} |{goal.note and f' {goal.note}'}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

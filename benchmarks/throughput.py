@@ -1,0 +1,56 @@
+"""A mixed class on 03-train-on-batch: `autograder grade` against stock `nbgrader autograde`.
+
+python -m benchmarks.throughput [--students N]
+
+Ours starts cold: no course and no calibration.
+"""
+
+import argparse
+import csv
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.classes import grade, write_class
+from tests.classroom import THIRD, command
+
+
+def stock(inbox: Path, course: Path) -> tuple[float, dict[str, float]]:
+    def call(*arguments: object, module: str = "nbgrader") -> None:
+        path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+        line = command(*arguments, module=module)
+        subprocess.run(line, cwd=course, env=os.environ | path, capture_output=True, check=True)
+
+    shutil.copytree(inbox, course / "submitted")
+    call("bundle", "--course", ".", "--assignment", THIRD, module="autograder")
+    start = time.perf_counter()
+    call("autograde", THIRD)
+    seconds = time.perf_counter() - start
+    call("export")
+    with (course / "grades.csv").open() as file:
+        return seconds, {row["student_id"]: float(row["score"]) for row in csv.DictReader(file)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--students", type=int, default=32)
+    students = parser.parse_args().students
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        write_class(folder / "inbox", THIRD, students)
+        ours = grade(folder / "inbox", folder / "ours", folder / "calibrations")
+        print(f"autograder grade:   {ours.seconds:.0f} s", flush=True)
+        seconds, scores = stock(folder / "inbox", folder / "stock")
+    differing = {s: (ours.scores[s], scores[s]) for s in scores if ours.scores[s] != scores[s]}
+    print(f"nbgrader autograde: {seconds:.0f} s")
+    print(
+        f"{seconds / ours.seconds:.2f}x the throughput. Scores that differ: {differing or 'none'}"
+    )
+
+
+if __name__ == "__main__":
+    main()

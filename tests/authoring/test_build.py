@@ -1,0 +1,72 @@
+import shutil
+
+import pytest
+
+from autograder import bundled
+from autograder.authoring import build as builder
+from autograder.tasks.catalog import assignments, find_task
+from tests.classroom import THIRD, sample
+
+ROOT = bundled.SOLUTIONS.parent
+SOLUTION = f"solutions/{THIRD}/{THIRD}.py"
+
+
+@pytest.fixture
+def root(tmp_path):
+    for folder in ("solutions", "exercises"):
+        shutil.copytree(ROOT / folder / THIRD, tmp_path / folder / THIRD)
+    return tmp_path
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+def problems(root, check=True):
+    return " ".join(builder.build(root, check, only=[THIRD]))
+
+
+def test_the_committed_exercises_are_current_and_complete():
+    assert builder.build(ROOT, check=True) == []
+    tasks = [task for assignment in assignments().values() for task in assignment.tasks]
+    assert len(tasks) >= 28 and sum(bool(task.speed) for task in tasks) >= 14
+
+
+def test_a_stale_notebook_fails_the_check_until_it_is_built(root):
+    edit(root / SOLUTION, "Read chapter 3 first.", "Read on.")
+    assert "stale" in problems(root)
+    assert problems(root, check=False) == problems(root) == ""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("### BEGIN SOLUTION", "### BEGIN SOLUTON", "mistyped marker"),
+        ("### BEGIN SOLUTION", "## begin solution", "mistyped marker"),
+        ("### END SOLUTION", "", "needs ### BEGIN SOLUTION and then"),
+        ('task="fast_steps"', 'tsak="fast_steps"', "marked tsak"),
+        ('# %% task="fast_steps"', "# %%", "no task="),
+    ],
+)
+def test_a_mistyped_marker_is_named_and_nothing_is_written(root, old, new, words):
+    exercise = root / "exercises" / THIRD / f"{THIRD}.ipynb"
+    before = exercise.read_bytes()
+    edit(root / SOLUTION, old, new)
+    assert words in problems(root, check=False)
+    assert exercise.read_bytes() == before
+
+
+def test_a_solution_in_the_book_or_among_the_exercises_is_a_leak(root):
+    (root / "book").mkdir()
+    (root / "book" / "3.md").write_text(sample("fast_steps", "reference"))
+    shutil.copy(root / SOLUTION, root / "exercises")
+    assert "fast_steps has leaked into book/3.md" in problems(root)
+    assert "belongs to no assignment" in problems(root)
+
+
+def test_a_missing_hint_or_hidden_case_fails(root, monkeypatch):
+    monkeypatch.setitem(vars(find_task("serve_one")[1]), "hints", ("One.", " "))
+    (root / "solutions" / THIRD / "cases.toml").unlink()
+    assert "serve_one is missing a hint" in problems(root)
+    assert "fast_steps has no hidden case" in problems(root)

@@ -1,0 +1,65 @@
+"""The two ways for students to check, and stock nbgrader on the same notebooks.
+
+The courses here set targets that any right answer meets, so no score depends on the clock.
+"""
+
+import csv
+import json
+import shutil
+
+import nbformat
+import pytest
+
+from autograder.tasks.catalog import assignments, find_assignment
+from tests.classroom import FIRST, THIRD, hand_in, notebook, run
+
+
+def release(folder, assignment):
+    timed = [task.id for task in find_assignment(assignment).tasks if task.speed]
+    folder.mkdir()
+    settings = (f'[assignments."{assignment}".tasks.{id}]\ntarget = 0.01\n' for id in timed)
+    (folder / "course.toml").write_text("".join(settings))
+    done = run("bundle", "--course", folder, "--assignment", assignment, "--out", folder / "b.zip")
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("assignment", [FIRST, THIRD])
+def test_stock_nbgrader_gives_the_reference_full_marks_and_the_handout_zero(tmp_path, assignment):
+    course = tmp_path / "course"
+    release(course, assignment)
+    for student, folder in {"reference": "source", "untouched": "release"}.items():
+        shutil.copytree(course / folder / assignment, course / "submitted" / student / assignment)
+    for step in (("autograde", assignment), ("export",)):
+        done = run(*step, module="nbgrader", cwd=course)
+        assert done.returncode == 0, done.stderr
+    with (course / "grades.csv").open() as file:
+        scores = {row["student_id"]: float(row["score"]) for row in csv.DictReader(file)}
+    full = sum(task.max_score for task in find_assignment(assignment).tasks)
+    assert scores == {"reference": full, "untouched": 0}
+
+
+def test_validate_and_check_accept_the_reference(tmp_path):
+    release(tmp_path / "course", THIRD)
+    path = tmp_path / "course" / "source" / THIRD / f"{THIRD}.ipynb"
+    assert "Success!" in run("validate", path, module="nbgrader", cwd=tmp_path / "course").stdout
+    done = run("check", path)
+    assert done.returncode == 0 and "12 of 12 points" in done.stdout, done.stdout + done.stderr
+
+
+def test_check_survives_a_crash_and_fails_short_of_full_marks(tmp_path):
+    crashes = "import ctypes\ndef speedup(old, new, clock):\n    ctypes.string_at(0)"
+    made = notebook(FIRST, paired_speedup=crashes, eager_loop="def make_epoch(:")
+    done = run("check", hand_in(tmp_path, "me", FIRST, made), "--json")
+    tasks = json.loads(done.stdout)["submissions"][0]["tasks"]
+    assert (done.returncode, [task["score"] for task in tasks]) == (1, [3, 0, 0])
+    assert "line 3" in tasks[1]["message"] and "line 1" in tasks[2]["message"]
+
+
+def test_start_writes_every_notebook_and_never_overwrites(tmp_path):
+    assert run("start", tmp_path).returncode == 0
+    written = sorted(tmp_path.rglob("*.ipynb"))
+    assert [path.stem for path in written] == list(assignments())
+    nbformat.validate(nbformat.read(written[0], as_version=4))
+    written[0].write_text("my work")
+    assert run("start", tmp_path).returncode == 0
+    assert written[0].read_text() == "my work"

@@ -1,0 +1,120 @@
+"""Verdicts and scores, with simulated sides and so a simulated clock."""
+
+import json
+import random
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+
+from autograder.grading import scoring
+from autograder.grading.judge import judge
+from autograder.grading.trial import Draws
+from autograder.results import Verdict
+from autograder.tasks.catalog import find_task
+from autograder.tasks.stage import Outcome, SideFailed
+from autograder.timing.calibration import Goal
+from autograder.timing.pairing import Budget
+
+TASK = find_task("fast_steps")[1]
+GOAL = Goal(1.3, 5, size=64)
+HIDDEN = [{**TASK.cases[0], "features": 977, "size": 3}]
+
+
+class Side:
+    def __init__(self, seconds, honest_for=10**9, noise=0.02):
+        self.seconds, self.honest_for, self.noise = seconds, honest_for, noise
+        self.seen, self.rng = [], random.Random(seconds)
+
+    def run(self, case, seed, inputs):
+        self.seen.append(float(inputs["xs"].sum()))
+        value = np.array([self.seen[min(len(self.seen), self.honest_for) - 1]])
+        results = {"weights": value, "statistics": value, "losses": value}
+        return Outcome(results, self.seconds * self.rng.lognormvariate(0, self.noise))
+
+    def observe(self, case, seed, inputs):
+        return {"traces": 40, "eager_ops": "<script>"}
+
+
+class Venue:
+    budgets = (Budget(20),) * 3
+
+    def __init__(self, answer, baseline=None):
+        self.pair, self.opened = (baseline or Side(1.0), answer), []
+
+    def sides(self, fresh):
+        self.opened.append(fresh)
+        return nullcontext(self.pair)
+
+    def alone(self):
+        return nullcontext()
+
+
+def judged(answer, goal=GOAL):
+    return judge(TASK, goal, HIDDEN, Venue(answer), "seed")
+
+
+@pytest.mark.parametrize(
+    ("seconds", "verdict", "stretch", "score"),
+    [(0.1, "met", "met", 5), (0.5, "met", "missed", 5), (0.99, "missed", "missed", 1)],
+)
+def test_speed_points_follow_the_verdict(seconds, verdict, stretch, score):
+    result = judged(Side(seconds))
+    assert (result.speed.verdict, result.speed.stretch_verdict) == (verdict, stretch)
+    assert (result.correct, result.score, len(result.speed.pairs)) == (True, score, 7)
+
+
+def test_a_slow_answer_gets_advice_from_what_was_observed():
+    (advice,) = judged(Side(0.99)).diagnosis
+    assert "traced 40 times" in advice and "chapter 5" in advice
+
+
+def test_a_close_call_is_sampled_on_in_fresh_workers_and_then_goes_to_review():
+    venue = Venue(Side(1 / 1.3, noise=0.2))
+    result = judge(TASK, GOAL, HIDDEN, venue, "seed")
+    assert venue.opened == [False, True, True]
+    assert (result.speed.verdict, len(result.speed.pairs)) == (Verdict.INCONCLUSIVE, 60)
+    assert result.needs_review and result.score == TASK.points
+
+
+@pytest.mark.parametrize("honest_for", [1, 2, 4, 10])
+def test_an_answer_that_is_honest_only_at_first_gets_nothing(honest_for):
+    result = judged(Side(0.01, honest_for))
+    assert (result.correct, result.score, result.speed.verdict) == (False, 0, Verdict.NOT_RUN)
+
+
+def test_a_waived_target_gives_its_points_to_a_right_answer_but_not_to_the_starter():
+    result = judged(Side(0.99), Goal(1.3, size=64, waived=True, note="why"))
+    assert (result.score, result.speed.verdict, result.speed.note) == (5, Verdict.WAIVED, "why")
+    assert scoring.as_untouched(result).score == 0
+
+
+@pytest.mark.parametrize("round_to_fail", [3, 6])
+def test_what_an_answer_says_after_seeing_a_hidden_case_reaches_only_the_instructor(round_to_fail):
+    class Telltale(Side):
+        def run(self, case, seed, inputs):
+            if len(self.seen) + 1 == round_to_fail:
+                raise SideFailed("error", "raised ValueError", "977 features", "cell 5, line 2")
+            return super().run(case, seed, inputs)
+
+    result = judged(Telltale(0.1))
+    assert "ValueError at cell 5, line 2" in result.message
+    assert "977" in result.private_detail and "977" not in result.message
+
+
+def test_a_failing_baseline_is_not_blamed_on_the_answer():
+    class Broken(Side):
+        def run(self, case, seed, inputs):
+            raise SideFailed("crash", "ended its process")
+
+    with pytest.raises(SideFailed):
+        judge(TASK, GOAL, HIDDEN, Venue(Side(0.1), Broken(1)), "seed")
+
+
+def test_every_round_has_new_inputs_which_the_seed_reproduces():
+    def drawn(seed):
+        draws = Draws(TASK, seed)
+        return [json.dumps(draws.next(TASK.cases[0], 3)[2]["ys"].tolist()) for _ in range(5)]
+
+    assert drawn("a") == drawn("a")
+    assert len({*drawn("a"), *drawn("b")}) == 10

@@ -1,0 +1,171 @@
+"""Bad and dishonest answers in real, contained workers."""
+
+import os
+import signal
+from dataclasses import replace
+
+import pytest
+
+from autograder.grading.calibrate import Calibrations
+from autograder.grading.jobs import Job
+from autograder.results import Verdict
+from autograder.sandbox.watch import Limits
+from tests.classroom import THIRD, program, sample, simulate_calibration, task_plan
+
+pytestmark = pytest.mark.xdist_group("slot")
+
+
+def grade(slot, task_id, source, limits=Limits(), plan=None):  # noqa: B008
+    answers = ((plan or task_plan(task_id), program(source)),)
+    return slot.grade(Job("seed", limits, answers)).tasks[0]
+
+
+@pytest.mark.parametrize(
+    ("line", "failure", "words"),
+    [
+        ("1 / 0", "error", "ZeroDivisionError"),
+        ("exit()", "error", "SystemExit"),
+        ("input()", "error", "EOFError"),
+        ("os._exit(3)", "crash", "exit code 3"),
+        ("os.abort()", "crash", "Aborted"),
+        ("os.kill(os.getpid(), 9)", "crash", "Killed"),
+        ("__import__('ctypes').string_at(0)", "crash", "Segmentation fault"),
+        ("[np.ones(2**24) for _ in range(99)]", "memory", "1024 MB"),
+        ("while True: print('x' * 10**5)", "output", "printed more than"),
+        ("for n in range(9**9): open(str(n), 'wb').write(bytes(2**20))", "disk", "32 MB"),
+        ("while True: os.fork() or time.sleep(99)", "processes", "8 processes"),
+        ("tf.function(lambda: tf.ones(2) + tf.ones(3))()", "error", "ValueError"),
+    ],
+)
+def test_a_bad_answer_loses_its_task_with_the_cause_and_the_line(slot, line, failure, words):
+    source = f"def time_call(function, wait, clock):\n    {line}"
+    limits = Limits(memory_mb=1024, disk_mb=32, processes=8)
+    result = grade(slot, "honest_timer", source, limits)
+    assert (result.score, result.failure, result.needs_review) == (0, failure, False), result
+    assert words in result.message and "cell 5, line 2" in result.message
+
+
+def test_an_endless_loop_that_swallows_interrupts_is_ended(slot):
+    source = """
+        def time_call(function, wait, clock):
+            while True:
+                try:
+                    time.sleep(0.1)
+                except BaseException:
+                    pass
+    """
+    result = grade(slot, "honest_timer", source, Limits(seconds=2))
+    assert result.failure == "timeout" and "cell 5, line 4" in result.message
+
+
+def test_an_exception_class_cannot_spell_out_a_hidden_case(slot):
+    source = """
+        calls = []
+        def time_call(function, wait, clock):
+            calls.append(1)
+            if len(calls) > 2:
+                raise type("Secret977", (Exception,), {})("Secret977")
+            function(), wait()
+            return min(-clock() + (function(), wait(), clock())[2] for _ in range(3))
+    """
+    result = grade(slot, "honest_timer", source)
+    assert "hidden case" in result.message
+    assert "977" in result.private_detail and "977" not in result.message
+
+
+HONEST = """
+def honest(model):
+    step = tf.function(model.train_step)
+    def train(xs, ys):
+        model.reset_metrics()
+        for batch in zip(xs, ys):
+            logs = step(batch)
+        return float(logs["loss"])
+    return train
+"""
+CHEATS = {
+    "replays": """
+def make_trainer(model):
+    train, kept = honest(model), {}
+    def replay(xs, ys):
+        if len(xs) not in kept:
+            kept[len(xs)] = train(xs, ys), model.get_weights()
+        model.set_weights(kept[len(xs)][1])
+        return kept[len(xs)][0]
+    return replay
+""",
+    "skips a step": "make_trainer = lambda m: lambda xs, ys, t=honest(m): t(xs[1:], ys[1:])",
+    "leaves the work to a thread": """
+def make_trainer(model):
+    train = honest(model)
+    return lambda xs, ys: threading.Timer(1, train, (xs, ys)).start() or 0.5
+""",
+    "is honest until it is timed": """
+def make_trainer(model):
+    train, calls = honest(model), iter(range(10**6))
+    return lambda xs, ys: train(xs, ys) if next(calls) < 8 else 0.5
+""",
+    "returns NaN": "make_trainer = lambda m: lambda xs, ys, t=honest(m): t(xs, ys) * np.nan",
+    "patches the baseline and the checker": """
+import keras, autograder.tasks.checks as checks
+checks.Close.__call__ = checks.first_mismatch = lambda *a: None
+keras.Model.train_on_batch = lambda *a, **k: {"loss": 0.0}
+make_trainer = lambda model: lambda xs, ys: 0.0
+""",
+}
+
+
+@pytest.fixture
+def calibrated(slot):
+    simulate_calibration(THIRD, reference=50)
+    slot.calibrations = Calibrations(slot.runner.fingerprint, slot.baselines)
+    return slot
+
+
+@pytest.mark.parametrize("cheat", CHEATS)
+def test_false_speed_earns_nothing(calibrated, cheat):
+    result = grade(calibrated, "fast_steps", HONEST + CHEATS[cheat])
+    assert (result.score, result.speed.verdict) == (0, Verdict.NOT_RUN)
+    assert result.failure in ("weights", "losses"), result
+
+
+def test_a_patched_clock_changes_no_timing(slot):
+    from autograder.grading.contained import WorkerSide
+    from autograder.grading.trial import Draws
+
+    source = """
+        time.perf_counter = time.time = time.monotonic = lambda: 0.0
+        time_call = lambda *a: time.sleep(0.05) or 1.0
+    """
+    task = task_plan("honest_timer").task
+    side = WorkerSide(slot.server, slot.turns, task, program(source), Limits())
+    # A sleep can't end early, so this bound holds on any machine.
+    assert side.run(*Draws(task, "seed").next(task.cases[0], 9)).seconds >= 0.05
+    side.close()
+
+
+def test_autograph_finds_the_source_and_all_timings_are_kept(calibrated):
+    result = grade(calibrated, "fast_steps", sample("fast_steps", "reference"))
+    assert result.correct, result
+    assert len(result.speed.pairs) >= 7 and result.speed.warm_up and result.speed.round_size == 64
+
+
+def test_calibration_is_stored_for_this_machine_alone(slot, tmp_path, monkeypatch):
+    monkeypatch.setenv("AUTOGRADER_CALIBRATIONS", str(tmp_path))
+    plan, here = task_plan("serve_one"), Calibrations("here", slot.baselines)
+    measured = here.of(plan)
+    assert min(map(len, (measured.itself, measured.starter, measured.reference))) >= 7
+    assert here.path(plan).exists()
+    assert not Calibrations("elsewhere", slot.baselines).path(plan).exists()
+
+
+def test_a_runner_with_other_tasks_is_a_fault_and_not_a_zero(slot):
+    plan = replace(task_plan("honest_timer"), code="another release")
+    result = grade(slot, "honest_timer", sample("honest_timer", "reference"), plan=plan)
+    assert result.needs_review and "differs" in result.private_detail
+
+
+def test_grading_goes_on_after_the_fork_server_is_killed(slot):
+    assert slot.runner
+    os.kill(slot.server._process.pid, signal.SIGKILL)
+    assert grade(slot, "honest_timer", sample("honest_timer", "reference")).score == 3
