@@ -64,6 +64,11 @@ class Tamed:
     notes: list[str] = field(repr=False)
     active: bool = True
 
+    @property
+    def is_custom(self) -> bool:
+        kind = type(self.callback)
+        return kind is keras.callbacks.LambdaCallback or is_users(kind.__module__)
+
     def call(self, hook: str, *arguments: Any) -> None:
         if not self.active:
             return

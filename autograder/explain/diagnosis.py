@@ -134,7 +134,7 @@ def _limits_of(found: Diagnosis, training: Training) -> Iterator[str]:
     single_pass = isinstance(training.arguments["x"], sources.Restartable)
     if single_pass and plan.epochs > 1 and not training.arguments["steps_per_epoch"]:
         yield "Without steps_per_epoch, fit uses a generator up in the first epoch."
-    if any(tamed.active and tamed.guard for tamed in training.callbacks):
+    if any(tamed.active and tamed.is_custom for tamed in training.callbacks):
         yield f"Callbacks ran for {counted(len(sample.epochs), 'epoch')}: rarer work is unseen."
     if plan.traced_before:
         yield "The model has trained before, so the tracing that a first fit needs is left out."
@@ -142,6 +142,7 @@ def _limits_of(found: Diagnosis, training: Training) -> Iterator[str]:
 
 def _findings(training: Training, found: Diagnosis, clock: Progress) -> list[Finding]:
     findings = []
+    time_for_trials = True
     for cause, seconds in sorted(found.projection.seconds.items(), key=lambda item: -item[1]):
         if seconds <= 0:
             continue
@@ -157,11 +158,12 @@ def _findings(training: Training, found: Diagnosis, clock: Progress) -> list[Fin
             outcome = {"not_tried": "it needs a change to your own code"}
         elif share < _WORTH_TRYING:
             outcome = {"not_tried": "there is little to gain"}
-        elif clock.left > _SHORTEST_TRIAL:
+        elif time_for_trials and clock.left > _SHORTEST_TRIAL:
             clock.stage(f"trying a fix for {cause}")
             try:
                 if trial := try_fix(training, fix.apply(), fix.extra_seconds, found, clock):
                     outcome = {"speedup": trial.speedup, "low": trial.low, "high": trial.high}
+                time_for_trials = trial is not None
             except Exception as error:
                 outcome = {"not_tried": f"with it, fit raised {type(error).__name__}"}
         findings.append(replace(finding, **outcome))

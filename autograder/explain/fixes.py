@@ -35,7 +35,7 @@ def fix_for(cause: Cause, training: Training, found: Diagnosis) -> Fix:
 
 def _fit(data: str, training: Training, **changes: Any) -> str:
     shown = ", ".join(f"{name}={value}" for name, value in changes.items())
-    return f"model.fit({data}, epochs={training.epochs.stop}, {shown})  # and the rest"
+    return f"model.fit({data}, epochs={training.epochs.stop}, {shown})"
 
 
 def _data_names(training: Training) -> str:
@@ -73,7 +73,9 @@ def _repeated_arrays(training: Training, comment: str, call: str, batches: int) 
         pipeline = f"tf.data.Dataset.from_tensors({arrays})"
     else:
         shuffle = f".shuffle({samples})" if arguments["shuffle"] else ""
-        pipeline = f"tf.data.Dataset.from_tensor_slices({arrays}){shuffle}.batch({size})"
+        pipeline = (
+            f"tf.data.Dataset.from_tensor_slices({arrays})\ndata = data{shuffle}.batch({size})"
+        )
     if arguments["validation_split"]:
         comment += "# Split off validation_data first: validation_split needs arrays.\n"
     if "float64" in {

@@ -3,6 +3,7 @@
 import gc
 import math
 import time
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -50,7 +51,9 @@ class Epochs(trainer.TFEpochIterator):
                 self.data_adapter.on_epoch_end()
                 raise StopIteration
             self._steps_seen = self._num_batches
-        return super().__next__()
+        begin, end, iterator = super().__next__()
+        self.iterator = weakref.ref(iterator)
+        return begin, end, iterator
 
     @contextmanager
     def catch_stop_iteration(self) -> Iterator[None]:
@@ -138,6 +141,7 @@ class _Recorder(keras.callbacks.Callback):
         self._open: dict[Unit, dict[str, Span]] = defaultdict(lambda: defaultdict(Span))
         self._began = self._epoch_began = self._validation_began = math.inf
         self._epoch = self._validation = Pass(0)
+        self._cut_iterators: list[Any] = []
         self._watch = Stopwatch(seen)
 
     @property
@@ -146,6 +150,7 @@ class _Recorder(keras.callbacks.Callback):
 
     def abandon(self) -> None:
         """Keras's own callbacks close their files and writers only in `on_train_end`."""
+        self._cut_iterators.clear()
         for tamed in self._training.callbacks:
             if tamed.guard is None:
                 tamed.call("on_train_end", {})
@@ -197,6 +202,10 @@ class _Recorder(keras.callbacks.Callback):
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         before = self._step() if self._epoch.steps else Unit.EPOCH
         self._pass_on(before, self._step(), "on_train_batch_begin", batch, logs)
+        if self._cut_iterators:
+            # Releasing a half-read iterator can take a second, which the real fit never pays.
+            self._cut_iterators.clear()
+            self._watch.lap()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         unit = self._step()
@@ -209,6 +218,8 @@ class _Recorder(keras.callbacks.Callback):
         enough = half_done or now - self._epoch_began > self._limits.epoch
         epochs.cutting = enough and steps >= _FEWEST_STEPS and self._has_more(epochs, steps)
         self._epoch = Pass(steps, epochs.cutting)
+        if epochs.cutting:
+            self._cut_iterators.append(epochs.iterator())
         self.model.stop_training = False
         self._close(unit)
 
@@ -230,6 +241,8 @@ class _Recorder(keras.callbacks.Callback):
         enough = now - self._validation_began > self._limits.validation
         epochs.cutting = enough and steps >= _FEWEST_STEPS and self._has_more(epochs, steps)
         self._validation = Pass(steps, epochs.cutting)
+        if epochs.cutting:
+            self._cut_iterators.append(epochs.iterator())
         if unit is Unit.VALIDATION_STEP:
             self._close(unit)
 
@@ -255,3 +268,4 @@ class _Recorder(keras.callbacks.Callback):
     def on_train_end(self, logs: Any = None) -> None:
         self._pass_on(Unit.FIT, Unit.FIT, "on_train_end", logs)
         self._close(Unit.FIT)
+        self._cut_iterators.clear()
