@@ -35,7 +35,7 @@ def figure(alt: str, *, height: float = 3.0, **subplots: Any) -> Iterator[Any]:
 
 def intervals(
     axes: Axes,
-    rows: Mapping[str, Comparison] | Mapping[str, Interval],
+    rows: Mapping[str, Comparison | Interval],
     label: str,
     colors: Sequence[str] | None = None,
 ) -> None:
