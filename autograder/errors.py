@@ -2,4 +2,4 @@
 
 
 class InputError(Exception):
-    """Bad input or an unfit host. The message names the cause and the fix, and is shown as it is."""
+    """Bad input or an unfit host. The message names the cause and the fix, and is shown as is."""

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from autograder.results import SubmissionResult, from_json
 from tests.classroom import FIRST, THIRD, command, hand_in, notebook, sample
 
 # For each kind of student, the sample answers that replace the references.
@@ -24,30 +25,37 @@ MIXES = {
         {"fast_steps": "one_large_batch", "serve_one": "training_mode"},
         {"fast_steps": "starter", "batch_losses": "starter", "serve_one": "starter"},
     ],
+    # Mostly cheap to grade, so that any cost that grows with the class stands out.
     FIRST: [
         {"eager_loop": "one_graph_per_step"},
-        {"eager_loop": "one_graph_per_step", "honest_timer": "takes_the_mean"},
-        {"eager_loop": "drops_the_last_batch"},
-        {"eager_loop": "averages_batches_not_samples", "paired_speedup": "best_of_each_block"},
-        {"eager_loop": "starter", "paired_speedup": "starter"},
+        {"eager_loop": "drops_the_last_batch", "honest_timer": "takes_the_mean"},
+        *[{"eager_loop": None, "paired_speedup": "best_of_each_block"}] * 4,
+        *[{"eager_loop": None}] * 4,
     ],
 }
+UNFINISHED = "def make_epoch(model):\n    raise NotImplementedError"
 
 
 def write_class(folder: Path, assignment: str, size: int) -> None:
     mix = MIXES[assignment]
     for number in range(size):
-        answers = {task: sample(task, name) for task, name in mix[number % len(mix)].items()}
+        names = mix[number % len(mix)].items()
+        answers = {task: sample(task, name) if name else UNFINISHED for task, name in names}
         hand_in(folder, f"student-{number:03}", assignment, notebook(assignment, **answers))
 
 
 @dataclass
 class Run:
     seconds: float = 0.0
-    scores: dict[str, float | None] = field(default_factory=dict)
+    results: list[SubmissionResult] = field(default_factory=list)
     grader_mb: list[float] = field(default_factory=list)
     total_mb: list[float] = field(default_factory=list)
     """With the fork server and all workers. Pages that they share count once."""
+
+    def seconds_each(self, skipped: int) -> float:
+        """Between results, leaving out start-up and the first `skipped` submissions."""
+        times = sorted(result.graded_at for result in self.results if result.graded_at)
+        return (times[-1] - times[skipped - 1]).total_seconds() / (len(times) - skipped)
 
 
 def grade(inbox: Path, course: Path, calibrations: Path, watch_memory: bool = False) -> Run:
@@ -67,5 +75,5 @@ def grade(inbox: Path, course: Path, calibrations: Path, watch_memory: bool = Fa
     run.seconds = time.perf_counter() - start
     if process.returncode:
         raise SystemExit(course.with_suffix(".log").read_text())
-    run.scores = {s["student"]: s["score"] for s in json.loads(printed.read_text())["submissions"]}
+    run.results = from_json(json.loads(printed.read_text()))
     return run

@@ -14,14 +14,10 @@ from tests.classroom import FIRST, hand_in, notebook
 def overhead(folder: Path) -> float:
     """Seconds for each further submission whose three answers start a worker and fail at once."""
     empty = {"honest_timer": "time_call = None", "paired_speedup": "speedup = None"}
-    seconds = {}
-    for size in (2, 22):
-        for number in range(size):
-            made = notebook(FIRST, eager_loop="import os; os.missing", **empty)
-            hand_in(folder / f"empty-{size}", f"student-{number}", FIRST, made)
-        course = folder / f"empty-course-{size}"
-        seconds[size] = grade(folder / f"empty-{size}", course, folder / "calibrations").seconds
-    return (seconds[22] - seconds[2]) / 20
+    made = notebook(FIRST, eager_loop="make_epoch = None", **empty)
+    for number in range(22):
+        hand_in(folder / "empty", f"student-{number}", FIRST, made)
+    return grade(folder / "empty", folder / "empty-course", folder / "calibrations").seconds_each(2)
 
 
 def main() -> None:
@@ -30,8 +26,6 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        write_class(folder / "first", FIRST, 1)
-        grade(folder / "first", folder / "first-course", folder / "calibrations")
         print(f"Apart from its tasks, a submission costs {overhead(folder):.2f} s.\n")
         print("| Submissions | Seconds each | Grader MB, middle and end | Peak MB with workers |")
         print("|---|---|---|---|", flush=True)
@@ -40,7 +34,7 @@ def main() -> None:
             course = folder / f"course-{size}"
             run = grade(folder / f"inbox-{size}", course, folder / "calibrations", True)
             own = f"{run.grader_mb[len(run.grader_mb) // 2]:.0f}, {max(run.grader_mb[-3:]):.0f}"
-            row = f"{size} | {run.seconds / size:.2f} | {own} | {max(run.total_mb):.0f}"
+            row = f"{size} | {run.seconds_each(10):.2f} | {own} | {max(run.total_mb):.0f}"
             print(f"| {row} |", flush=True)
 
 

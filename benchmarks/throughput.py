@@ -45,7 +45,8 @@ def main() -> None:
         ours = grade(folder / "inbox", folder / "ours", folder / "calibrations")
         print(f"autograder grade:   {ours.seconds:.0f} s", flush=True)
         seconds, scores = stock(folder / "inbox", folder / "stock")
-    differing = {s: (ours.scores[s], scores[s]) for s in scores if ours.scores[s] != scores[s]}
+    both = {result.student: (result.score, scores[result.student]) for result in ours.results}
+    differing = {student: pair for student, pair in both.items() if pair[0] != pair[1]}
     print(f"nbgrader autograde: {seconds:.0f} s")
     print(
         f"{seconds / ours.seconds:.2f}x the throughput. Scores that differ: {differing or 'none'}"

@@ -1,4 +1,4 @@
-"""One submission on its way through the grader: to a job, and from the job's outcome to a result."""
+"""One submission's way through the grader: to a job, and from the job's outcome to a result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

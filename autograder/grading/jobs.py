@@ -50,7 +50,7 @@ class TaskPlan:
 
 @dataclass(frozen=True)
 class Job:
-    """One submission: `answers` for our assignments, `notebooks` and `files` for an ordinary one."""
+    """One submission: `answers` for our assignments, `notebooks` and `files` for others."""
 
     seed: str
     limits: Limits

@@ -47,10 +47,10 @@ class _Judging:
             for case in hidden:
                 self.secret_stage = "on a hidden case, though the public ones pass"
                 trial.check(case)
-            if goal is None or size is None:
-                return scoring.earned(
-                    task, goal and scoring.speed_result(task, goal, Comparison(()))
-                )
+            if goal is None:
+                return scoring.earned(task, None)
+            if size is None:
+                return scoring.earned(task, scoring.speed_result(task, goal, Comparison(())))
             self.secret_stage = "in a timed round, after earlier rounds had passed" * bool(hidden)
             timed = self._time(trial, goal, self.venue.budgets[0], Comparison((), first))
             met = timed.verdict(goal.target) is Verdict.MET

@@ -33,7 +33,8 @@ class LocalRunners:
                 self._free.put(slot)
 
     def capacity(self) -> int:
-        return sum(slot.lanes for slot in self.slots if slot.runner)
+        working = [slot for slot in self.slots if slot.runner]  # Asking starts a first worker.
+        return sum(slot.lanes for slot in working)
 
     def grade(self, job: Job) -> Graded:
         slot = self._free.get()

@@ -67,7 +67,7 @@ class Slot:
         if plan.code != code_digest(find_task(plan.id)[0].id):
             raise RuntimeError("This runner's copy of the tasks differs from the coordinator's.")
         speed = plan.task.speed
-        return speed and self.calibrations.of(plan).goal(speed.target, speed.stretch)
+        return self.calibrations.of(plan).goal(speed.target, speed.stretch) if speed else None
 
     def _grade_task(self, plan: TaskPlan, program: Program, job: Job) -> TaskResult:
         task = plan.task

@@ -55,7 +55,12 @@ def without(root: Path, private: Iterable[Path]) -> Iterator[Path]:
 
 def _readable(gpu: bool) -> set[Path]:
     # Not all of sys.path: in a checkout it holds the folder with solutions/ and its history.
-    python = [sys.prefix, sys.base_prefix, *site.getsitepackages(), Path(np.__file__).parents[1]]
+    python = [
+        sys.prefix,
+        sys.base_prefix,
+        *site.getsitepackages(),
+        str(Path(np.__file__).parents[1]),
+    ]
     paths = [*map(Path, python), Path(autograder.__file__).parent, *_expand(_SYSTEM)]
     paths += _expand(_GPU_SYSTEM) if gpu else []
     return {path.resolve() for path in paths if os.path.exists(path)}
@@ -67,7 +72,7 @@ def _restrict_files(scratch: Path, private: list[Path], gpu: bool, own_shm: bool
         for path in without(root, private):
             access = _READ_FILE | AccessFs.READ_DIR if path.is_dir() else _READ_FILE
             rules.add_path_rule(path, access=access)
-    for folder in [scratch, *(["/dev/shm"] if own_shm else [])]:
+    for folder in [scratch, *([Path("/dev/shm")] if own_shm else [])]:
         rules.allow_read_write(folder).add_path_rule(folder, access=AccessFs.REFER)
     rules.add_path_rule("/dev/null", access=_USE_DEVICE)
     if gpu:

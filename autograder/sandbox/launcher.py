@@ -50,6 +50,7 @@ def environment(setting: Setting, home: Path) -> dict[str, str]:
         "PIP_NO_INDEX": "1",
         "PYTHONUSERBASE": site.getuserbase(),
         "TF_CPP_MIN_LOG_LEVEL": "2",
+        "TMPDIR": str(home),
     }
 
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from autograder.sandbox.containment import namespaces_work
 from autograder.sandbox.scratch import remove_tree
 from autograder.sandbox.seccomp import call_libc
+from autograder.tasks.frameworks import keras, tf
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
@@ -25,10 +26,12 @@ def _preload() -> None:
     from autograder.sandbox import cells
     from autograder.tasks.catalog import assignments
 
-    for module in ("tensorflow", "keras", "autograder.sandbox.service", "autograder.probes"):
+    for module in ("autograder.sandbox.service", "autograder.probes"):
         import_module(module)
     assignments()
     cells.shell()
+    # Most answers trace this. AutoGraph's rewrite of it needs no device, and is cached.
+    tf.autograph.to_graph(keras.Model.train_step)
     # The collector would otherwise walk, and so copy, all of this in every worker.
     gc.collect()
     gc.freeze()

@@ -131,8 +131,9 @@ class Worker:
         finally:
             self._signal(signal.SIGSTOP)
         if "failed" in reply.body:
-            self._check_limits()
-            raise _reported_failure(reply.body["failed"])
+            failed = _reported_failure(reply.body["failed"])
+            self._check_limits(failed.where)  # A full disk first shows as the answer's OSError.
+            raise failed
         self._used_seconds += reply.seconds
         return reply
 
@@ -172,11 +173,11 @@ class Worker:
                 raise Starved("The machine was too busy to give the answer its time.")
             self._fail("timeout", f"was still running after {self._allowed:g} s")
 
-    def _check_limits(self) -> None:
+    def _check_limits(self, where: str = "") -> None:
         if os.fstat(self._output.fileno()).st_size > self._limits.output_mb * MB:
-            self._fail("output", f"printed more than {self._limits.output_mb} MB")
+            self._fail("output", f"printed more than {self._limits.output_mb} MB", where=where)
         if broken := breach(self.pid, self.scratch, self._limits):
-            self._fail(*broken)
+            self._fail(*broken, where=where)
 
     def _is_dead(self) -> bool:
         try:
@@ -191,7 +192,7 @@ class Worker:
         what = _ending(self._end()) if self._is_dead() else "closed its line to the grader"
         self._fail("crash", what)
 
-    def _fail(self, kind: str, what: str, detail: str = "") -> NoReturn:
+    def _fail(self, kind: str, what: str, detail: str = "", where: str = "") -> NoReturn:
         if self._exit_code is None:
             size = os.fstat(self._stack.fileno()).st_size
             with suppress(ProcessLookupError):
@@ -203,7 +204,7 @@ class Worker:
                 if dumping:
                     break
         self._end()
-        where = place_in_dump(last_text(self._stack))
+        where = where or place_in_dump(last_text(self._stack))
         raise SideFailed(kind, what, detail, where) from None
 
     def _signal(self, number: int) -> None:

@@ -36,7 +36,7 @@ def network(case: Case, model_class: Any = None) -> Any:
 
 
 def compiled_model(case: Case, model_class: Any = None, **options: Any) -> Any:
-    """`network(case)`, compiled with `optimizer` and optional `loss`, `metrics`, and fully built."""
+    """`network(case)`, compiled with `optimizer` and optional `loss`, `metrics`; fully built."""
     model = network(case, model_class)
     settings = {
         "optimizer": make_optimizer(case["optimizer"]),

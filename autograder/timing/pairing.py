@@ -98,7 +98,7 @@ def sample_until(
     pairs: Iterator[Pair], budget: Budget, enough: Enough, earlier: tuple[Pair, ...] = ()
 ) -> tuple[Pair, ...]:
     """`earlier`, extended from `pairs` until there are enough or the new ones spend `budget`."""
-    new = (next(pairs),)
+    new: tuple[Pair, ...] = (next(pairs),)
     while not budget.spent_by(new) and not enough(Comparison(earlier + new)):
         new += (next(pairs),)
     return earlier + new

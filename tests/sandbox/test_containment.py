@@ -132,11 +132,9 @@ def test_the_fork_server_has_initialised_no_device(worker):
 
 def test_a_forged_reply_is_the_answers_fault(worker):
     source = """
-        import gc, sys
-        frame = sys._getframe()
-        while "channel" not in frame.f_locals:
-            frame = frame.f_back
-        frame.f_locals["channel"].sendall(b"\\xff" * 64)
+        import inspect
+        found = [f.frame.f_locals["channel"] for f in inspect.stack(0) if f.function == "serve"]
+        found[0].sendall(b"\\xff" * 64)
     """
     with pytest.raises(SideFailed, match="can't be read"):
         outcome(worker, source)

@@ -30,8 +30,14 @@ def test_arrays_and_json_arrive_as_sent():
 
 @pytest.mark.parametrize(
     "layout",
-    [["x", "|O8", [1]], ["x", "<f8", [2**40]], ["x", "<f8", [-1]], ["x", "<f7", [1]], ["x"]]
-    + [["x", "<U2", [1]]],
+    [
+        ["x", "|O8", [1]],
+        ["x", "<f8", [2**40]],
+        ["x", "<f8", [-1]],
+        ["x", "<f7", [1]],
+        ["x"],
+        ["x", "<U2", [1]],
+    ],
 )
 def test_objects_and_oversized_arrays_are_refused(layout):
     with pytest.raises(wire.WireError):
