@@ -53,6 +53,7 @@ def intervals(
             xytext=(7, 0),
             textcoords="offset points",
             va="center",
+            bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
         )
     if are_speedups:
         axes.axvline(1, color="C6", linewidth=1, zorder=1)
