@@ -80,6 +80,12 @@ class TaskResult:
     private_detail: str = ""
     """For the instructor alone: it may describe a hidden case."""
 
+    @property
+    def own_speedup(self) -> float | None:
+        """For rankings: None unless the answer is right, was timed, and isn't the starter."""
+        ranked = self.correct and self.failure != "untouched"
+        return self.speed.speedup if ranked and self.speed else None
+
 
 @dataclass(frozen=True)
 class Runner:

@@ -118,7 +118,10 @@ def _cautions(
         cautions.append("The assignment's points have changed since this was graded.")
     if result and not result.submitted_at:
         if result.marked_late:
-            cautions.append("Marked late without a time, so how late is not known.")
+            cautions.append(
+                "Marked late without a time, so how late is not known. "
+                "It counts as one day, or as none with an extension."
+            )
         elif entry.timestamp and entry.duedate:
             cautions.append("This attempt has no time, so that of the attempt before it counts.")
     if stored.get(entry.student_id, ""):

@@ -8,7 +8,7 @@ _SIGNS = (
     ("traces", 2, "Your code was traced {} in one round, after the warm-up: see chapter 5."),
     ("xla_compiles", 2, "XLA compiled {} in one round, after the warm-up: see chapter 7."),
     ("iterators", 2, "A tf.data iterator was built {} in one round: see chapter 8."),
-    ("eager_ops", 100, "Python ran a single op eagerly {} in one round: see chapter 6."),
+    ("eager_ops", 100, "Python dispatched an eager op {} in one round: see chapter 6."),
     ("graph_calls", 16, "Python called into a graph {} in one round: see chapters 3 and 8."),
 )
 

@@ -65,7 +65,7 @@ def earned(task: Task, speed: SpeedResult | None) -> TaskResult:
         return right
     if speed.verdict is Verdict.WAIVED:
         return replace(right, message="Right. The speed target is waived on this hardware.")
-    against = f"{speed.speedup:.2f}x against a {speed.target:g}x target"
+    against = f"{speed.speedup:.3g}x against a {speed.target:g}x target"
     if speed.verdict is Verdict.MET:
         stretch = " That meets the stretch target too." * (speed.stretch_verdict is Verdict.MET)
         return replace(right, message=f"Right, and {against}.{stretch}")
@@ -78,5 +78,5 @@ def earned(task: Task, speed: SpeedResult | None) -> TaskResult:
 
 def as_untouched(result: TaskResult) -> TaskResult:
     """The starter earns nothing, however it happens to time, and even under a waived target."""
-    message = f"{_UNTOUCHED} {result.message}"
+    message = f"{_UNTOUCHED} {'It is right: make it faster.' if result.correct else result.message}"
     return replace(result, score=0.0, message=message, failure="untouched", needs_review=False)

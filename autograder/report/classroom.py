@@ -1,5 +1,6 @@
 """The page on a whole class: distributions, common failures, a leaderboard, what needs review."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -108,19 +109,19 @@ def _histogram(scores: list[float], max_score: float) -> dict[str, int]:
     """Counts by the lowest score of each bin. Full marks have a bin to themselves."""
     if not scores:
         return {}
-    whole = max_score <= _SCORE_BINS + 2 and all(score % 1 == 0 for score in [*scores, max_score])
-    bins = int(max_score) if whole else _SCORE_BINS
-    width = max_score / bins if max_score else 1.0
-    counts = Counter(min(int(score / width + 1e-9), bins) for score in scores)
-    return {points(index * width): counts[index] for index in range(bins + 1)}
+    whole = all(score % 1 == 0 for score in [*scores, max_score])
+    width = (math.ceil(max_score / (_SCORE_BINS + 2)) if whole else max_score / _SCORE_BINS) or 1
+    bins = math.ceil(max_score / width - 1e-9)
+    counts = Counter(bins if score >= max_score else int(score / width + 1e-9) for score in scores)
+    return {points(min(index * width, max_score)): counts[index] for index in range(bins + 1)}
 
 
 def _speeds(answers: list[tuple[SubmissionResult, TaskResult]]) -> _Speeds | None:
     """Of right answers only: a wrong one can be as fast as it likes."""
     timed = [
-        (task.speed.speedup, result, task.speed)
+        (task.own_speedup, result, task.speed)
         for result, task in answers
-        if task.correct and task.speed and task.speed.speedup
+        if task.own_speedup and task.speed
     ]
     if not timed:
         return None

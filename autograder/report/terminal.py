@@ -73,10 +73,7 @@ def _table(results: list[SubmissionResult]) -> Table:
 
 def _task_cell(task: TaskResult) -> Text:
     score = f"{points(task.score)}{'?' if task.needs_review else ''}/{points(task.max_score)}"
-    if task.speed and task.speed.speedup and task.correct:
-        remark = times(task.speed.speedup)
-    else:
-        remark = task.failure[:20]
+    remark = times(task.own_speedup) if task.own_speedup else task.failure[:20]
     return _line(f"{score} {remark}", _STYLES[outcome(task)])
 
 

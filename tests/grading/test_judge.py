@@ -64,6 +64,12 @@ def test_speed_points_follow_the_verdict(seconds, verdict, stretch, score):
     assert (result.correct, result.score, len(result.speed.pairs)) == (True, score, 7)
 
 
+def test_the_starter_is_neither_ranked_nor_sent_to_review():
+    result = scoring.as_untouched(judged(Side(1 / 1.3, noise=0.2)))
+    assert (result.own_speedup, result.needs_review) == (None, False)
+    assert result.message.endswith("make it faster.")
+
+
 def test_a_slow_answer_gets_advice_from_what_was_observed():
     (advice,) = judged(Side(0.99)).diagnosis
     assert "traced 40 times" in advice and "chapter 5" in advice

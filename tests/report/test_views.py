@@ -13,6 +13,7 @@ from autograder.report import (
     student_report,
     task_view,
 )
+from autograder.report.classroom import _histogram
 from autograder.report.scale import Scale
 from autograder.results import (
     Pair,
@@ -195,3 +196,9 @@ def test_the_anonymous_report_identifies_nobody():
 
 def test_an_empty_class_has_a_report():
     assert "Nothing." in class_report([])
+
+
+def test_whole_scores_get_whole_bins_and_full_marks_one_of_their_own():
+    bins = _histogram([0, 1, 12, 14, 15], 15)
+    assert list(bins) == ["0", "2", "4", "6", "8", "10", "12", "14", "15"]
+    assert (bins["0"], bins["14"], bins["15"]) == (2, 1, 1)

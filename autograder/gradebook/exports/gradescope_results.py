@@ -49,9 +49,9 @@ def gradescope_results(result: SubmissionResult | None) -> dict[str, Any]:
             for task in result.tasks
         ],
         "leaderboard": [
-            {"name": f"{task.id} speedup", "value": round(task.speed.speedup, 2), "order": "desc"}
+            {"name": f"{task.id} speedup", "value": round(task.own_speedup, 2), "order": "desc"}
             for task in result.tasks
-            if task.correct and task.speed and task.speed.speedup
+            if task.own_speedup
         ],
     }
 
