@@ -36,7 +36,7 @@ class WorkerSide:
 
     def _round(self, action: str, case: Case, seed: int, inputs: Data) -> Reply:
         with self._turns.shared(), self._busy:
-            self.worker.request({"do": "prepare", "case": case, "seed": seed})
+            self.worker.request({"do": "prepare", "case": case, "seed": seed}, more_follows=True)
             reply = self.worker.request({"do": action}, inputs)
             if self._is_answer:
                 self.worker.check_totals()

@@ -80,3 +80,8 @@ def as_untouched(result: TaskResult) -> TaskResult:
     """The starter earns nothing, however it happens to time, and even under a waived target."""
     message = f"{_UNTOUCHED} {'It is right: make it faster.' if result.correct else result.message}"
     return replace(result, score=0.0, message=message, failure="untouched", needs_review=False)
+
+
+def untimed_starter(task: Task, goal: Goal) -> TaskResult:
+    """For a speed task, whose starter calibration has just shown to be right."""
+    return as_untouched(replace(_nothing(task, goal, ""), correct=True))

@@ -73,21 +73,28 @@ class Slot:
         task = plan.task
         if program.problem:
             return scoring.lost(task, None, "can't run", program.problem)
-        venue = ContainedVenue(self.baselines, task, program, job.limits)
         try:
-            goal, result = self.goal(plan), None
-            with suppress(Exception):
-                result = judge(task, goal, plan.hidden, venue, job.seed)
-            # A fault, or a death that the system may have dealt, gets one more try, alone. On a
-            # GPU, that also frees what the warm baselines hold.
-            if result is None or result.failure == "crash" or self._short_of_memory(result):
-                self.baselines.discard()
-                with self.turns.alone():
-                    result = judge(task, goal, plan.hidden, venue, job.seed)
+            goal = self.goal(plan)
+            if program.untouched and goal:  # It earns nothing at any speed, so it isn't timed.
+                return scoring.untimed_starter(task, goal)
+            result = self._judge(plan, goal, program, job)
         except Exception as error:
             self.baselines.discard()
             return scoring.fault(task, cause_of(error))
         return scoring.as_untouched(result) if program.untouched else result
+
+    def _judge(self, plan: TaskPlan, goal: Goal | None, program: Program, job: Job) -> TaskResult:
+        venue = ContainedVenue(self.baselines, plan.task, program, job.limits)
+        with suppress(Exception):
+            result = judge(plan.task, goal, plan.hidden, venue, job.seed)
+            if result.failure == "crash":  # The system may have dealt it, so it gets another try.
+                result = judge(plan.task, goal, plan.hidden, venue, job.seed)
+            if not self._short_of_memory(result):
+                return result
+        # A fault of ours, or a full card: once more, alone, and without the warm baselines.
+        self.baselines.discard()
+        with self.turns.alone():
+            return judge(plan.task, goal, plan.hidden, venue, job.seed)
 
     def _short_of_memory(self, result: TaskResult) -> bool:
         return bool(self.device.card) and result.failure == "memory"

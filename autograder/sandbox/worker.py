@@ -111,9 +111,16 @@ class Worker:
             raise ServerLost(f"A worker could not start: it {failed}") from None
 
     def request(
-        self, body: Mapping[str, Any], arrays: Data | None = None, seconds: float | None = None
+        self,
+        body: Mapping[str, Any],
+        arrays: Data | None = None,
+        seconds: float | None = None,
+        more_follows: bool = False,
     ) -> Reply:
-        """The clock runs from before the first byte is sent until the last has come back."""
+        """The clock runs from before the first byte is sent until the last has come back.
+
+        With `more_follows` the worker is left running, so that waking it isn't in the next clock.
+        """
         unsent = memoryview(wire.encode(body, arrays))
         self._allowed = seconds or self._limits.seconds
         self._signal(signal.SIGCONT)
@@ -129,8 +136,10 @@ class Worker:
         except wire.WireError as error:
             self._fail("error", "returned a result that can't be read", f"{error}.".capitalize())
         finally:
-            self._signal(signal.SIGSTOP)
+            if not more_follows:
+                self._signal(signal.SIGSTOP)
         if "failed" in reply.body:
+            self._signal(signal.SIGSTOP)
             failed = _reported_failure(reply.body["failed"])
             self._check_limits(failed.where)  # A full disk first shows as the answer's OSError.
             raise failed

@@ -121,7 +121,12 @@ def predict_each_sample(model: Any) -> Callable[[np.ndarray], np.ndarray]:
 def drive_server(make_server: Any, case: Case) -> Player:
     model = compiled_model(case)
     state, serve = ModelState(model), make_server(model)
-    return state.player(lambda inputs: {"predictions": [np.array(serve(x)) for x in inputs["x"]]})
+
+    def play(inputs: Data) -> dict[str, Any]:
+        return {"predictions": [np.array(serve(sample)) for sample in inputs["x"]]}
+
+    # Reading the weights back would take longer than a good answer does.
+    return Player(play, state.reset)
 
 
 SERVE_ONE = Task(
@@ -129,15 +134,12 @@ SERVE_ONE = Task(
     title="Serve one sample at a time",
     defines="make_server",
     points=1,
-    cases=({**MLP, "outputs": 8, "batch_norm": True, "size": 2},),
+    cases=({**MLP, "outputs": 8, "batch_norm": True, "size": 1},),
     draw=lambda case, size, rng: {"x": regression_data(case, (size,), rng)[0]},
     drive=drive_server,
     baseline=predict_each_sample,
-    checks=(
-        Close("predictions", "The predictions differ from those of model.predict.", 1e-5),
-        Close("statistics", "Serving changed the model's moving statistics.", 0),
-    ),
-    speed=SpeedTarget(target=10, stretch=40, points=3, sizes=(2, 4, 8)),
+    checks=(Close("predictions", "The predictions differ from those of model.predict.", 1e-5),),
+    speed=SpeedTarget(target=10, stretch=40, points=3, sizes=(1, 2, 4, 8)),
     hints=(
         "Time `predict` on one sample, then on a thousand. What does the difference tell you?",
         "`predict` builds a data adapter, an iterator and a list of callbacks on every call. "

@@ -96,8 +96,8 @@ def make_step(model):
 # Write `make_server(model)`. It returns `serve(sample)`, which takes one float32 NumPy vector of
 # features and returns the vector of predictions that `model.predict` would give for it.
 #
-# The model goes on learning between requests, so `serve` must use its current weights. Serving
-# must not change the model. `make_server` and the first requests are outside the clock.
+# The model goes on learning between requests, so `serve` must use its current weights.
+# `make_server` and the first requests are outside the clock.
 
 
 # %% task="serve_one"
