@@ -87,6 +87,9 @@ def judge_here(task: Task, answer: Any, locate: Locate, untouched: bool) -> Task
             "variable KERAS_BACKEND to tensorflow, and restart the kernel."
         )
     goal = Goal(task.speed.target, task.speed.stretch) if task.speed else None
+    if goal and untouched and task.timed_case in task.cases:
+        # The starter is as slow as the baseline at any size, so don't make the student wait.
+        goal = replace(goal, size=task.timed_case["size"])
     with _full_precision():
         result = judge(task, goal, (), LocalVenue(task, answer, locate), new_seed())
     if result.needs_review:
