@@ -37,8 +37,9 @@ def _no_stderr() -> Iterator[None]:
 
 
 def _locate(file: str, line: int) -> str:
-    shell = get_ipython()
-    named = shell and shell.compile.format_code_name(file)
+    # Colab's older IPython has no names for cells.
+    compiler = getattr(get_ipython(), "compile", None)
+    named = getattr(compiler, "format_code_name", lambda file: None)(file)
     return f"cell {named[1]}, line {line}" if named else ""
 
 

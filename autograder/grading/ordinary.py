@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from nbformat.v4 import new_output
@@ -12,7 +12,7 @@ from autograder.grading.turns import Turns
 from autograder.intake.records import Notebook, Statement
 from autograder.sandbox.launcher import ForkServer
 from autograder.sandbox.places import PLACE
-from autograder.sandbox.watch import Limits
+from autograder.sandbox.watch import MB, Limits
 from autograder.sandbox.worker import Worker
 from autograder.tasks.stage import SideFailed
 
@@ -87,6 +87,11 @@ class _Kernel:
 def execute(
     notebook: Notebook, files: Mapping[str, bytes], server: ForkServer, turns: Turns, limits: Limits
 ) -> Notebook:
+    language = notebook.metadata.get("kernelspec", {}).get("language") or "python"
+    if language.lower() != "python":
+        raise RuntimeError(f"The assignment is in {language}, and this grader runs only Python.")
+    # The files that a notebook is given don't count against what it may write.
+    limits = replace(limits, disk_mb=limits.disk_mb + sum(map(len, files.values())) // MB)
     executed = copy.deepcopy(notebook)
     with closing(_Kernel(server, turns, files, limits)) as kernel:
         for number, cell in enumerate(executed.cells, 1):

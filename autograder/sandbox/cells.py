@@ -134,10 +134,8 @@ def execute(cell: Statement, seconds: float) -> list[dict[str, Any]]:
     signal.setitimer(signal.ITIMER_REAL, 0)
     if error is not None:
         said = "".join(traceback.format_exception_only(error)).partition(": ")[2].strip()[:2000]
+        name, where = type(error).__name__, failure_of(error, locate).where
         if isinstance(error, KeyboardInterrupt):
-            said = f"The cell ran for more than {seconds:g} s."
-        where = failure_of(error, locate).where
-        _outputs.append(
-            {"output_type": "error", "ename": type(error).__name__, "evalue": said, "where": where}
-        )
+            name, said = "CellTimeoutError", f"The cell ran for more than {seconds:g} s."
+        _outputs.append({"output_type": "error", "ename": name, "evalue": said, "where": where})
     return list(_outputs)

@@ -2,6 +2,7 @@
 
 import builtins
 import os
+import shutil
 import signal
 import socket
 import tempfile
@@ -25,6 +26,7 @@ from autograder.tasks.checks import Data
 from autograder.tasks.stage import SideFailed
 
 _WATCH_SECONDS = 0.1
+_LEAST_FREE_BYTES = 4 * MB
 _REQUESTS_WORTH_OF_TIME = 5
 _KNOWN_ERRORS = {
     *(name for name in dir(builtins) if name.endswith(("Error", "Exit", "Interrupt", "Iteration"))),
@@ -39,7 +41,7 @@ _FAILURES = {
 
 
 class Starved(Exception):
-    """A worker ran out of time while it queued for a processor. That is not its fault."""
+    """The host ran short of processors or disk. That is not the answer's fault."""
 
 
 class Reply(NamedTuple):
@@ -142,6 +144,8 @@ class Worker:
             self._signal(signal.SIGSTOP)
             failed = _reported_failure(reply.body["failed"])
             self._check_limits(failed.where)  # A full disk first shows as the answer's OSError.
+            if shutil.disk_usage(self.scratch).free < _LEAST_FREE_BYTES:
+                raise Starved(f"The disk that holds {self._server.folder} is full.")
             raise failed
         self._used_seconds += reply.seconds
         return reply

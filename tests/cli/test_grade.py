@@ -139,6 +139,14 @@ def test_nbgraders_example_course_gets_nbgraders_scores(tmp_path):
     assert sorted((r["score"], r["max_score"]) for r in results.values()) == [(1.5, 13), (3, 13)]
 
 
+def test_doctor_reports_on_each_subject():
+    done = run("doctor", "--device", "cpu")
+    verdicts = {line.split()[1]: line.split()[0] for line in done.stdout.splitlines()}
+    noise = verdicts.pop("noise:")
+    assert verdicts == {"versions:": "ok", "device:": "ok", "containment:": "ok"}
+    assert done.returncode == (noise == "FIX")
+
+
 def test_bad_arguments_get_a_message_and_no_traceback(tmp_path):
     done = grade(tmp_path / "nowhere", tmp_path / "course")
     assert (done.returncode, done.stdout) == (2, "")

@@ -6,6 +6,8 @@ The courses here set targets that any right answer meets, so no score depends on
 import csv
 import json
 import shutil
+import subprocess
+import sys
 
 import nbformat
 import pytest
@@ -63,3 +65,9 @@ def test_start_writes_every_notebook_and_never_overwrites(tmp_path):
     written[0].write_text("my work")
     assert run("start", tmp_path).returncode == 0
     assert written[0].read_text() == "my work"
+
+
+def test_the_students_tools_need_neither_nbgrader_nor_anything_that_only_linux_has():
+    code = "import sys, autograder.cli, autograder.notebook, autograder.grading.selfcheck"
+    loaded = subprocess.check_output([sys.executable, "-c", f"{code}; print(*sys.modules)"])
+    assert not {b"nbgrader", b"py_landlock", b"autograder.sandbox.launcher"} & set(loaded.split())

@@ -3,8 +3,10 @@
 import os
 import signal
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
+from nbformat.v4 import new_code_cell, new_notebook
 
 from autograder.grading.calibrate import Calibrations
 from autograder.grading.jobs import Job
@@ -169,3 +171,26 @@ def test_grading_goes_on_after_the_fork_server_is_killed(slot):
     assert slot.runner
     os.kill(slot.server._process.pid, signal.SIGKILL)
     assert grade(slot, "honest_timer", sample("honest_timer", "reference")).score == 3
+
+
+def test_a_failure_on_a_full_disk_goes_to_review(slot, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=0))
+    result = grade(slot, "honest_timer", "def time_call(*a):\n    raise OSError(28, 'No space')")
+    assert result.needs_review and "is full" in result.private_detail
+
+
+def ordinary(slot, *sources, **metadata):
+    made = new_notebook(cells=list(map(new_code_cell, sources)), metadata=metadata)
+    return slot.grade(Job("seed", Limits(seconds=3), (), {"n": made}, {"data/x.txt": b"7"}))
+
+
+def test_an_ordinary_notebook_goes_on_after_a_crash_and_a_hang(slot):
+    cells = ("x = open('data/x.txt').read()", "import os; os._exit(1)", "while True: pass", "x")
+    _, crash, hang, last = (cell.outputs for cell in ordinary(slot, *cells).executed["n"].cells)
+    assert (crash[0].ename, hang[0].ename) == ("KernelDied", "CellTimeoutError")
+    assert last[0].data["text/plain"] == "'7'"
+
+
+def test_an_ordinary_notebook_in_another_language_is_a_fault_and_not_a_zero(slot):
+    kernel = {"name": "ir", "display_name": "R", "language": "R"}
+    assert "only Python" in ordinary(slot, "x <- 1", kernelspec=kernel).fault
