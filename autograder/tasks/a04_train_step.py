@@ -252,7 +252,7 @@ GAN_STEP = Task(
         Close("statistics", "BatchNormalization's moving statistics differ.", 1e-4),
         Close("losses", "The step didn't return this batch's critic and generator losses.", 2e-5),
     ),
-    speed=SpeedTarget(target=1.6, stretch=4, points=3, sizes=(16, 32)),
+    speed=SpeedTarget(target=1.6, stretch=3, points=3, sizes=(16, 32)),
     hints=(
         "Count how often one step of the starter goes from Python into a graph and back. Then "
         "list what `trainable = False` does to the critic: it is more than one thing.",

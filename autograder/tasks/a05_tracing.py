@@ -129,7 +129,7 @@ COLD_START = Task(
     drive=drive_forecast,
     baseline=forecast_unrolled,
     checks=(Close("states", "The states differ from the baseline's.", 2e-5),),
-    speed=SpeedTarget(target=2.5, stretch=6, points=3, sizes=(80,)),
+    speed=SpeedTarget(target=2.5, stretch=4.5, points=3, sizes=(80,)),
     hints=(
         "See in the experiment how the number of nodes depends on `days`. Each node is built in "
         "Python and then optimised, and runs just once.",

@@ -133,7 +133,7 @@ MISPLACED_GRAPH = Task(
     drive=drive_search,
     baseline=one_graph_per_formula,
     checks=(Close("lines", "The slopes and offsets differ from the baseline's.", 2e-5),),
-    speed=SpeedTarget(target=8, stretch=40, points=3, sizes=(2, 4)),
+    speed=SpeedTarget(target=8, stretch=20, points=3, sizes=(2, 4)),
     hints=(
         "In the experiment, compare a formula's first call with its second. In the search there "
         "is no second call. Then delete the decorator, and measure again.",
@@ -195,7 +195,7 @@ PER_EXAMPLE_GRADIENTS = Task(
         Close("norms", "The norms are not those of each example's own gradient.", 2e-5),
         Close("sums", "The sums of the clipped gradients differ from the baseline's.", 5e-5),
     ),
-    speed=SpeedTarget(target=5, stretch=20, points=3, sizes=(2, 4)),
+    speed=SpeedTarget(target=5, stretch=12, points=3, sizes=(2, 4)),
     hints=(
         "The starter is a graph already. How many ops run for one batch, and how many numbers "
         "does each of them work on?",

@@ -183,7 +183,7 @@ TUNED_FIT = Task(
     drive=drive_stock_fit,
     baseline=default_options,
     checks=AS_UNDER_FIT,
-    speed=SpeedTarget(target=3.5, stretch=7, points=3, sizes=(5,)),
+    speed=SpeedTarget(target=3.5, stretch=5.5, points=3, sizes=(5,)),
     hints=(
         "There are two costs, one for each epoch and one for each step. Remove either, and the "
         "other still takes about half of the time.",

@@ -256,7 +256,7 @@ CHEAP_CALLBACK = Task(
         Close("ratios", "The ratios differ from the starter's.", 2e-5),
         Close("average", "The averaged weights differ from the starter's.", 1e-3),
     ),
-    speed=SpeedTarget(target=4, stretch=12, points=3, sizes=(8, 16)),
+    speed=SpeedTarget(target=4, stretch=10, points=3, sizes=(8, 16)),
     hints=(
         "Callbacks run eagerly, however the model was compiled. Count the ops that this one runs "
         "after each batch. How large are they?",

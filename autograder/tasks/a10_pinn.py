@@ -55,7 +55,7 @@ PDE_RESIDUAL = Task(
         Close("residuals", "The residuals differ from the starter's.", 2e-5),
         Close("gradients", "The residuals are right, but not their gradients.", 1e-4),
     ),
-    speed=SpeedTarget(target=15, stretch=60, points=3, sizes=(256, 512)),
+    speed=SpeedTarget(target=15, stretch=35, points=3, sizes=(256, 512)),
     hints=(
         "Print the shape of the Jacobian. How many of its entries does the starter use, and what "
         "are the entries that pair two different points?",
