@@ -12,7 +12,8 @@ def traced_ops(function, *args):
 def executed_ops(function, *args):
     with context.collect_graphs(optimized=True) as graphs:
         function(*args)
-    return [node.op for node in graphs[0].node if node.op not in ("_Arg", "_Retval")]
+    # Eager ops that ran before the call, while tracing, are collected too.
+    return [node.op for node in graphs[-1].node if node.op not in ("_Arg", "_Retval")]
 
 
 def test_chapter_6_a_traced_matmul_is_still_one_kernel():

@@ -98,7 +98,11 @@ def test_an_error_in_fit_reaches_the_user_and_changes_nothing(explain, model, xy
     assert not model.optimizer.built
 
 
-def test_a_second_interrupt_waits_until_everything_is_back():
+def test_a_second_interrupt_waits_until_everything_is_back(request):
+    # A shell starts its background jobs with this signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+
     class Interrupting(tf.Variable):
         def __init__(self):
             pass
