@@ -45,7 +45,8 @@ PDE_RESIDUAL = Task(
     title="Only the derivatives that you need",
     defines="residual",
     points=1,
-    cases=({"features": 3, "widths": [16, 16], "diffusion": 0.5, "growth": 2.0, "size": 256},),
+    # Deep, on few points: with larger Jacobians, the baseline's time depends on malloc's history.
+    cases=({"features": 3, "widths": [16] * 6, "diffusion": 0.5, "growth": 2.0, "size": 128},),
     draw=lambda case, size, rng: {
         "points": rng.uniform(-1, 1, (size, case["features"])).astype(np.float32)
     },
@@ -55,7 +56,7 @@ PDE_RESIDUAL = Task(
         Close("residuals", "The residuals differ from the starter's.", 2e-5),
         Close("gradients", "The residuals are right, but not their gradients.", 1e-4),
     ),
-    speed=SpeedTarget(target=15, stretch=35, points=3, sizes=(256, 512)),
+    speed=SpeedTarget(target=10, stretch=25, points=3, sizes=(128,)),
     hints=(
         "Print the shape of the Jacobian. How many of its entries does the starter use, and what "
         "are the entries that pair two different points?",
