@@ -1,6 +1,6 @@
 """Does `explain_fit` name a planted cause first, and project the time of the real `fit`?
 
-    python benchmarks/explain_fit.py [--budget SECONDS] [--reports] [NAME ...]
+    python -m benchmarks.explain_fit [--budget SECONDS] [--reports] [NAME ...]
 
 Each training is explained and then really run. Exits 1 if a cause is missed or a projection is off
 by more than 25%.
@@ -80,7 +80,7 @@ def pinn():
     model = Oscillator()
     model.compile("adam", jit_compile=False)
     t = np.linspace(0, 3, 128, dtype="float32")[:, None]
-    return model, {"x": t, "batch_size": 128, "epochs": 250}
+    return model, {"x": t, "batch_size": 128, "epochs": 750}
 
 
 @planted("epoch_setup")
@@ -90,13 +90,13 @@ def two_inputs():
     model = keras.Model([left, right], layers.Dense(1)(hidden))
     model.compile("adam", "mse", jit_compile=False)
     x, y = table(128)
-    return model, {"x": [x, x[:, :4]], "y": y, "batch_size": 32, "epochs": 170}
+    return model, {"x": [x, x[:, :4]], "y": y, "batch_size": 32, "epochs": 510}
 
 
 @planted("step_dispatch")
 def tiny_batches():
     x, y = table(4000)
-    return mlp(), {"x": x, "y": y, "batch_size": 8, "epochs": 12}
+    return mlp(), {"x": x, "y": y, "batch_size": 8, "epochs": 36}
 
 
 @planted("input_pipeline")
@@ -108,7 +108,7 @@ def python_generator():
             smoothed = [[sum(row) / 16 + value for value in row] for row in x.tolist() * 30]
             yield np.array(smoothed[:32], "float32"), y
 
-    return mlp(), {"x": batches(), "steps_per_epoch": 50, "epochs": 20}
+    return mlp(), {"x": batches(), "steps_per_epoch": 50, "epochs": 60}
 
 
 @planted("input_pipeline")
@@ -120,7 +120,7 @@ def slow_disk():
             time.sleep(0.02)
             return table(32)
 
-    return mlp(), {"x": Files(), "epochs": 6}
+    return mlp(), {"x": Files(), "epochs": 18}
 
 
 @planted("input_pipeline")
@@ -129,7 +129,7 @@ def python_in_tf_data():
         return tf.ensure_shape(tf.py_function(tf.tanh, [row], tf.float32), [16]), label
 
     data = tf.data.Dataset.from_tensor_slices(table(1280)).map(prepare).batch(64)
-    return mlp(), {"x": data, "epochs": 20}
+    return mlp(), {"x": data, "epochs": 60}
 
 
 @planted("callbacks")
@@ -140,26 +140,26 @@ def predicting_callback():
         def on_train_batch_end(self, batch, logs=None):
             self.latest = self.model.predict(x[:4], verbose=0)
 
-    return mlp(), {"x": x, "y": y, "epochs": 14, "callbacks": [Preview()]}
+    return mlp(), {"x": x, "y": y, "epochs": 42, "callbacks": [Preview()]}
 
 
 @planted("callbacks")
 def frequent_checkpoints():
     x, y = table(640)
     checkpoint = keras.callbacks.ModelCheckpoint("model.keras", save_freq=1)
-    return mlp(), {"x": x, "y": y, "epochs": 16, "callbacks": [checkpoint]}
+    return mlp(), {"x": x, "y": y, "epochs": 48, "callbacks": [checkpoint]}
 
 
 @planted("validation")
 def large_validation():
     x, y = table(640)
-    return mlp(), {"x": x, "y": y, "epochs": 12, "validation_data": table(12800)}
+    return mlp(), {"x": x, "y": y, "epochs": 36, "validation_data": table(12800)}
 
 
 @planted("eager")
 def left_in_eager():
     x, y = table(1280)
-    return mlp(run_eagerly=True), {"x": x, "y": y, "epochs": 7}
+    return mlp(run_eagerly=True), {"x": x, "y": y, "epochs": 21}
 
 
 @planted("retracing")
@@ -169,16 +169,16 @@ def retraced_each_epoch():
             self.model.make_train_function(force=True)
 
     x, y = table(320)
-    return mlp(), {"x": x, "y": y, "epochs": 24, "callbacks": [Remake()]}
+    return mlp(), {"x": x, "y": y, "epochs": 72, "callbacks": [Remake()]}
 
 
 @planted("xla_compile")
 def unpadded_sequences():
     class Sequences(keras.utils.PyDataset):
-        num_batches = 80
+        num_batches = 200
 
         def __getitem__(self, index):
-            return np.ones((8, 10 + index % 20, 4), "float32"), np.ones((8, 1), "float32")
+            return np.ones((8, 10 + index % 50, 4), "float32"), np.ones((8, 1), "float32")
 
     stack = [layers.Dense(16, "relu"), layers.GlobalAveragePooling1D(), layers.Dense(1)]
     model = keras.Sequential([keras.Input([None, 4]), *stack])
@@ -189,7 +189,7 @@ def unpadded_sequences():
 @planted("compute")
 def nothing_wrong():
     x, y = table(20480)
-    return mlp(width=1024), {"x": x, "y": y, "batch_size": 1024, "epochs": 7}
+    return mlp(width=1024), {"x": x, "y": y, "batch_size": 1024, "epochs": 16}
 
 
 def run(name, budget, show_report):
@@ -215,7 +215,7 @@ def run(name, budget, show_report):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(TRAININGS))
-    parser.add_argument("--budget", type=float, default=12.0, help="seconds for each explain_fit")
+    parser.add_argument("--budget", type=float, default=25.0, help="seconds for each explain_fit")
     parser.add_argument("--reports", action="store_true", help="print each report in full")
     options = parser.parse_args()
     if unknown := set(options.names) - set(TRAININGS):

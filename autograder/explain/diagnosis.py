@@ -31,6 +31,7 @@ from autograder.explain.views import counted, duration
 
 _WORTH_TRYING = 0.1
 _SHORTEST_TRIAL = 2.0
+_KEPT_FOR_FIXES = 15.0
 _BOUND_BY_COMPUTE = 0.7
 _DATA = ("x", "validation_data")
 
@@ -92,7 +93,9 @@ def _diagnose(
 ) -> Diagnosis:
     seconds = clock.budget / 5
     clock.stage("sampling the training")
-    sample = take_sample(training, Limits(seconds, seconds / 3, seconds / 8), clock.tick)
+    # Up to twice as long where the fixes can spare it, so that a slow spell weighs less.
+    sampling = min(max(seconds, clock.budget - _KEPT_FOR_FIXES), 2 * seconds)
+    sample = take_sample(training, Limits(sampling, sampling / 3, sampling / 8), clock.tick)
 
     clock.stage("reading the data alone")
     total = sample.total()

@@ -180,7 +180,12 @@ def _stalls(
     if follows_shapes:
         batches = sum(counts[unit] for unit in STEPS) * plan.steps_per_execution
         total = distinct(scan.shapes, round(batches))
-        first_time = sum(getattr(span, time) for span in steps) * total / shapes_seen
+        stalls, shapes = [getattr(span, time) for span in steps], shapes_seen
+        first_time = sum(stalls)
+        # The first call also starts the compiler, so the later ones say what a new shape costs.
+        if (in_first := distinct(scan.shapes, plan.steps_per_execution)) < shapes_seen:
+            stalls, shapes = stalls[1:], shapes_seen - in_first
+        first_time += sum(stalls) / shapes * (total - shapes_seen)
 
     for (owner, unit), spans in series.items():
         in_step = owner == KERAS and unit in STEPS

@@ -112,6 +112,14 @@ def test_xla_compiles_stop_when_every_shape_has_been_seen():
     assert seconds(sample, Plan(100, jit_compile=True), scan)["xla_compile"] == 20
 
 
+def test_the_start_of_the_compiler_is_not_charged_to_every_shape():
+    scan = Scan(0, 0, tuple(n % 40 for n in range(200)), None)
+    step, first = Span(0.5, compiling=0.5, compiles=1), Span(3.5, compiling=3.5, compiles=1)
+    extra = {(KERAS, Unit.FIRST_STEP): [first, step, step]}
+    sample = sample_of(step, steps=2, batches=80, extra=extra)
+    assert seconds(sample, Plan(100, jit_compile=True), scan)["xla_compile"] == 23
+
+
 def test_compiles_hidden_inside_a_multi_step_call_are_found_by_their_time():
     scan = Scan(0, 0, tuple(n % 48 for n in range(200)), None)
     sample = sample_of(Span(2 + MS), steps=2, batches=80)
