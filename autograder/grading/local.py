@@ -86,7 +86,7 @@ def judge_here(task: Task, answer: Any, locate: Locate, untouched: bool) -> Task
             f"Keras is running on {backend}, but this course needs TensorFlow. Set the environment "
             "variable KERAS_BACKEND to tensorflow, and restart the kernel."
         )
-    goal = Goal(task.speed.target, task.speed.stretch) if task.speed else None
+    goal = task.speed and Goal(task.speed.target, task.speed.stretch, task.speed.check_size)
     if goal and untouched and task.timed_case in task.cases:
         # The starter is as slow as the baseline at any size, so don't make the student wait.
         goal = replace(goal, size=task.timed_case["size"])

@@ -166,7 +166,7 @@ FAST_PINN = Task(
     title="The same solution, twenty times sooner",
     defines="make_solver",
     points=2,
-    cases=({**FRONT, "size": 2},),
+    cases=({**FRONT, "size": 4},),
     draw=draw_front,
     drive=drive_solver,
     baseline=solve_by_fit,
@@ -175,7 +175,7 @@ FAST_PINN = Task(
         Close("loss", "The training losses differ from those in fit's History.", 2e-5),
         Close("val_loss", "The validation losses differ from those in fit's History.", 2e-5),
     ),
-    speed=SpeedTarget(target=20, stretch=100, points=6, sizes=(8,)),
+    speed=SpeedTarget(target=20, stretch=100, points=6, sizes=(8,), check_size=4),
     hints=(
         "Measure before you change anything. An epoch is one step here: how long does the step "
         "take, and how long the epoch?",

@@ -35,6 +35,8 @@ class SpeedTarget:
     stretch: float | None = None
     case: Case | None = None
     """What is timed, if not the first public case."""
+    check_size: int | None = None
+    """The round size in a student's own check, where the grader's would keep them waiting."""
 
 
 @dataclass(frozen=True, kw_only=True)
