@@ -86,7 +86,8 @@ def judge_here(task: Task, answer: Any, locate: Locate, untouched: bool) -> Task
             f"Keras is running on {backend}, but this course needs TensorFlow. Set the environment "
             "variable KERAS_BACKEND to tensorflow, and restart the kernel."
         )
-    goal = task.speed and Goal(task.speed.target, task.speed.stretch, task.speed.check_size)
+    speed = task.speed
+    goal = Goal(speed.target, speed.stretch, speed.check_size) if speed else None
     if goal and untouched and task.timed_case in task.cases:
         # The starter is as slow as the baseline at any size, so don't make the student wait.
         goal = replace(goal, size=task.timed_case["size"])
