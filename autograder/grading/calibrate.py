@@ -55,7 +55,7 @@ class _Measuring:
                 trial = Trial(task, *sides, self._draws)
                 trial.pair(task.timed_case, self.size)
                 with venue.alone():
-                    return sample_until(trial.pairs(self.size), Budget(pairs, seconds=20), enough)
+                    return sample_until(trial.pairs(self.size), Budget(pairs, seconds=60), enough)
         except Wrong as wrong:
             raise RuntimeError(f"The {name} of {task.id} fails on this device. {wrong}") from None
 
