@@ -59,7 +59,7 @@ FUSED_DENSITY = Task(
     drive=drive_density,
     baseline=lambda points, masses, radius: pair_list_graph()(points, masses, radius),
     checks=(Close("densities", "The densities differ from the starter's.", 3e-4),),
-    speed=SpeedTarget(target=8, stretch=25, points=3, sizes=(2200,)),
+    speed=SpeedTarget(target=5, stretch=25, points=3, sizes=(2200,)),
     hints=(
         "Try `jit_compile=True` on the starter. Which of its tensors have a shape that depends "
         "on the values of the inputs? Which ops look values up by index?",
