@@ -19,6 +19,7 @@ from autograder.intake import Program, Statement
 from autograder.results import Pair
 from autograder.tasks.catalog import find_assignment, find_task
 from autograder.timing.calibration import Calibration
+from autograder.timing.interval import MIN_SAMPLES
 
 FIRST, THIRD = "01-measuring", "03-train-on-batch"
 
@@ -64,7 +65,7 @@ def hand_in(folder, student, assignment, content):
 
 
 def steady(speedup):
-    return (Pair(speedup, 1.0),) * 7
+    return (Pair(speedup, 1.0),) * MIN_SAMPLES
 
 
 def simulate_calibration(assignment, reference):

@@ -182,6 +182,13 @@ class _Recorder(keras.callbacks.Callback):
     def _has_more(self, epochs: Epochs, steps: int) -> bool:
         return steps * epochs.steps_per_execution < (epochs.batches or math.inf)
 
+    def _cut_if(self, enough: bool, epochs: Epochs, steps: int) -> Pass:
+        """The pass so far, which ends here if it has had enough and would otherwise go on."""
+        epochs.cutting = enough and steps >= _FEWEST_STEPS and self._has_more(epochs, steps)
+        if epochs.cutting:
+            self._cut_iterators.append(epochs.iterator())
+        return Pass(steps, epochs.cutting)
+
     def set_model(self, model: Any) -> None:
         super().set_model(model)
         self._pass_on(Unit.FIT, Unit.FIT, "set_model", model)
@@ -216,10 +223,7 @@ class _Recorder(keras.callbacks.Callback):
         # With few epochs, leaving some out is not enough to keep this a sample.
         half_done = len(self._training.epochs) < 4 and not self._has_more(epochs, 2 * steps)
         enough = half_done or now - self._epoch_began > self._limits.epoch
-        epochs.cutting = enough and steps >= _FEWEST_STEPS and self._has_more(epochs, steps)
-        self._epoch = Pass(steps, epochs.cutting)
-        if epochs.cutting:
-            self._cut_iterators.append(epochs.iterator())
+        self._epoch = self._cut_if(enough, epochs, steps)
         self.model.stop_training = False
         self._close(unit)
 
@@ -239,10 +243,7 @@ class _Recorder(keras.callbacks.Callback):
         if steps == 1:
             self._validation_began, self.validation_batches = now, epochs.batches
         enough = now - self._validation_began > self._limits.validation
-        epochs.cutting = enough and steps >= _FEWEST_STEPS and self._has_more(epochs, steps)
-        self._validation = Pass(steps, epochs.cutting)
-        if epochs.cutting:
-            self._cut_iterators.append(epochs.iterator())
+        self._validation = self._cut_if(enough, epochs, steps)
         if unit is Unit.VALIDATION_STEP:
             self._close(unit)
 

@@ -12,7 +12,7 @@ def traced_ops(function, *args):
 def executed_ops(function, *args):
     with context.collect_graphs(optimized=True) as graphs:
         function(*args)
-    # Eager ops that ran before the call, while tracing, are collected too.
+    # Eager ops may be collected too. The function's own graph comes last.
     return [node.op for node in graphs[-1].node if node.op not in ("_Arg", "_Retval")]
 
 
