@@ -12,8 +12,8 @@ from IPython import get_ipython
 from IPython.display import display
 
 from autograder.authoring.notebooks import handout
-from autograder.grading.local import judge_here
-from autograder.intake import program_from_cells
+from autograder.engine.local import judge_here
+from autograder.intake.programs import program_from_cells
 from autograder.report.task import task_view
 from autograder.tasks.catalog import find_task
 

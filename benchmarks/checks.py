@@ -8,7 +8,7 @@ import time
 
 from autograder import bundled
 from autograder.authoring.solutions import notebook_answers
-from autograder.grading.local import judge_here
+from autograder.engine.local import judge_here
 from autograder.tasks.catalog import assignments, find_task
 from tests.sample_answers import load
 

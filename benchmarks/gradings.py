@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 from autograder import bundled
 from autograder.authoring.solutions import sample_answers
-from autograder.grading.devices import DeviceChoice
-from autograder.grading.jobs import Job, TaskPlan
-from autograder.grading.runners import LocalRunners, local_runners
-from autograder.grading.trial import new_seed
-from autograder.intake import Program, Statement
+from autograder.engine.trial import new_seed
+from autograder.intake.records import Program, Statement
 from autograder.results import TaskResult
+from autograder.runners.devices import DeviceChoice
+from autograder.runners.jobs import Job, TaskPlan
+from autograder.runners.pool import LocalRunners, local_runners
 from autograder.sandbox.watch import Limits
 from autograder.tasks.catalog import find_task
 

@@ -12,11 +12,11 @@ import nbformat
 
 from autograder import bundled
 from autograder.authoring.solutions import sample_answers
-from autograder.grading.calibrate import Calibrations, store
-from autograder.grading.devices import cpu, describe
 from autograder.grading.plans import plan_assignment
-from autograder.intake import Program, Statement
+from autograder.intake.records import Program, Statement
 from autograder.results import Pair
+from autograder.runners.calibrate import Calibrations, store
+from autograder.runners.devices import cpu, describe
 from autograder.tasks.catalog import find_assignment, find_task
 from autograder.timing.calibration import Calibration
 from autograder.timing.interval import MIN_SAMPLES

@@ -17,11 +17,14 @@ def own_environment(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def slot(own_environment):
-    from autograder.grading.devices import cpu
-    from autograder.grading.slot import Slot
+    from autograder.runners.devices import cpu
+    from autograder.runners.slot import Slot
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LMS_TOKEN", "the-instructors-secret")
         made = Slot(cpu(), contained=True)
     with closing(made):
         yield made
+
+
+pytest_plugins = ["tests.handouts"]

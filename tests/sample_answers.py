@@ -7,8 +7,8 @@ from functools import cache
 
 from autograder import bundled
 from autograder.authoring.solutions import hidden_cases
-from autograder.grading.local import LocalSide
-from autograder.grading.trial import Draws, Trial, Wrong
+from autograder.engine.local import LocalSide
+from autograder.engine.trial import Draws, Trial, Wrong
 from autograder.tasks.catalog import find_task
 
 

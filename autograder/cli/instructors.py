@@ -12,8 +12,8 @@ from autograder import bundled
 from autograder.cli import shared
 from autograder.cli.shared import print_json, say, solutions_folder
 from autograder.errors import InputError
-from autograder.grading.devices import DeviceChoice
 from autograder.results import SubmissionResult
+from autograder.runners.devices import DeviceChoice
 
 if TYPE_CHECKING:
     from autograder.grading.batch import Order
@@ -113,7 +113,7 @@ def grade(
 ) -> None:
     """Grade a class for correctness and speed, into an nbgrader course directory."""
     from autograder.grading.batch import Order
-    from autograder.grading.cluster import Tls
+    from autograder.runners.cluster import Tls
 
     order = Order(
         submissions,
@@ -165,7 +165,7 @@ def report(
     anonymous: Annotated[bool, Option("--anonymous", help="Name no student.")] = False,
 ) -> None:
     """Write the class report: scores, speedups, failures, the leaderboard and what needs review."""
-    from autograder.gradebook import Course
+    from autograder.course.directory import Course
 
     if not (course / "results").is_dir():
         raise InputError(f"Nothing has been graded in {course} yet.")
@@ -187,12 +187,12 @@ def export(
     no_containment: shared.NoContainment = False,
 ) -> None:
     """Export scores, with manual grades and late penalties, or a Gradescope autograder."""
-    from autograder import gradebook
+    from autograder.exports import scores
 
     if format is Format.GRADESCOPE:
         _gradescope(course, assignment, solutions_folder(solutions), out, not no_containment)
         return
-    exported = gradebook.export(course, format, out, template, assignment, roster, column)
+    exported = scores.export(course, format, out, template, assignment, roster, column)
     if exported.path:
         say(f"Wrote {exported.scores} scores to {exported.path}.")
     else:
@@ -211,7 +211,7 @@ def _gradescope(
     course: Path, assignment: str | None, solutions: Path, out: Path | None, contained: bool
 ) -> None:
     from autograder.authoring.bundle import write_package
-    from autograder.gradebook import gradescope_zip
+    from autograder.exports.gradescope import gradescope_zip
 
     graded = [folder.name for folder in course.glob("results/[!_]*")]
     if assignment is None and len(graded) != 1:

@@ -5,12 +5,12 @@ import typer
 from autograder.cli import shared
 from autograder.cli.shared import say, solutions_folder
 from autograder.errors import InputError
-from autograder.grading.devices import DeviceChoice
+from autograder.runners.devices import DeviceChoice
 
 
 def doctor(device: shared.Device = DeviceChoice.AUTO) -> None:
     """Check this machine's versions, device, containment and noise, and name each fix."""
-    from autograder.grading.doctor import examine
+    from autograder.runners.doctor import examine
 
     fit = True
     for finding in examine(device):
@@ -27,8 +27,8 @@ def calibrate(
 ) -> None:
     """Measure what each speed target is worth on this hardware, and store that for grading."""
     from autograder.grading.plans import timed_tasks
-    from autograder.grading.runners import local_runners
-    from autograder.grading.slot import cause_of
+    from autograder.runners.pool import local_runners
+    from autograder.runners.slot import cause_of
 
     folder, fit = solutions_folder(solutions).resolve(), True
     plans = timed_tasks(folder, assignment)
@@ -62,8 +62,8 @@ def worker(
     tls_key: shared.TlsKey = None,
 ) -> None:
     """Join the Dask scheduler at ADDRESS as a runner, with one timing slot per device."""
-    from autograder.grading.cluster import Tls, join
-    from autograder.grading.runners import local_runners
+    from autograder.runners.cluster import Tls, join
+    from autograder.runners.pool import local_runners
 
     tls = Tls(tls_ca, tls_cert, tls_key)
     with local_runners(device, not no_containment, tls.files(), say) as runners:

@@ -9,8 +9,8 @@ from typing import Annotated
 from typer import Option
 
 from autograder import bundled
-from autograder.grading.devices import DeviceChoice
 from autograder.results import SubmissionResult, to_json
+from autograder.runners.devices import DeviceChoice
 
 _LIMITS, _CLUSTER = "Containment and limits", "Cluster"
 

@@ -21,8 +21,8 @@ def check(notebook: Path, as_json: Json = False) -> None:
     """Check your notebook on the public cases. Exits with 0 only on full marks."""
     from rich.console import Console
 
-    from autograder.grading.selfcheck import check_notebook
     from autograder.report import print_task
+    from autograder.selfcheck.whole import check_notebook
 
     console = Console(stderr=as_json)
     say("Starting TensorFlow, which takes a few seconds.")

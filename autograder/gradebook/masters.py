@@ -11,9 +11,10 @@ from nbgrader.converters import GenerateAssignment
 from traitlets.config import Config
 from traitlets.utils.importstring import import_item
 
+from autograder.course.layout import QUIET, Layout
 from autograder.errors import InputError
-from autograder.gradebook.layout import QUIET, Layout
-from autograder.intake import Notebook, read_notebook
+from autograder.intake.records import Notebook
+from autograder.notebooks.reading import read_notebook
 
 CHECK_PREFIX = "check_"
 """Before a task's id, it makes the grade_id of that task's test cell."""

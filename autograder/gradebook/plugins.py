@@ -5,14 +5,14 @@ from pathlib import Path
 from nbgrader import api
 from nbgrader.plugins import ExportPlugin
 
+from autograder.course.gradebook.database import transaction
+from autograder.course.lateness import Deadlines
+from autograder.course.layout import Layout
+from autograder.course.settings import read_settings
+from autograder.exports.spreadsheet import as_csv, as_text
 from autograder.files import write_atomically
-from autograder.gradebook.database import transaction
-from autograder.gradebook.lateness import Deadlines
-from autograder.gradebook.layout import Layout
-from autograder.gradebook.spreadsheet import as_csv, as_text
 from autograder.gradebook.standings import NOT_SUBMITTED, Standing, standings
 from autograder.gradebook.stored import StoredResults
-from autograder.intake import read_settings
 from autograder.report import printable
 
 _COLUMNS = (

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from nbgrader import api
 from sqlalchemy.orm import Session
 
-from autograder.gradebook import grades
+from autograder.course.gradebook import grades
 from autograder.gradebook.stored import StoredResults
 from autograder.results import Status, SubmissionResult
 

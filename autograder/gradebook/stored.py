@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from autograder.course import replaced
+from autograder.course.layout import Layout
 from autograder.errors import InputError
 from autograder.files import write_atomically
-from autograder.gradebook import replaced
-from autograder.gradebook.layout import Layout
 from autograder.results import SubmissionResult, from_json, to_json
 
 

@@ -8,21 +8,22 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from autograder.authoring.notebooks import handout
+from autograder.course.directory import Course
+from autograder.course.layout import Layout
 from autograder.errors import InputError
-from autograder.gradebook import Course
-from autograder.gradebook.layout import Layout
 from autograder.grading import entries
-from autograder.grading.cluster import Tls, cluster_runners
-from autograder.grading.devices import DeviceChoice
 from autograder.grading.entries import Entry
-from autograder.grading.jobs import Graded
 from autograder.grading.plans import AssignmentPlan, install
-from autograder.grading.runners import Runners, Say, local_runners
-from autograder.grading.slot import cause_of
-from autograder.grading.turns import Turns
-from autograder.intake import Submission, find_submissions
+from autograder.intake.records import Submission
 from autograder.results import SubmissionResult
+from autograder.runners.cluster import Tls, cluster_runners
+from autograder.runners.devices import DeviceChoice
+from autograder.runners.jobs import Graded
+from autograder.runners.pool import Runners, Say, local_runners
+from autograder.runners.slot import cause_of
+from autograder.runners.turns import Turns
 from autograder.sandbox.watch import Limits
+from autograder.submissions.finding import find_submissions
 from autograder.tasks.catalog import assignments
 
 Progress = Callable[[SubmissionResult, int, int, bool], None]

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
+from autograder.course.directory import Course
+from autograder.course.ordinary import score_ordinary
+from autograder.engine import scoring
+from autograder.engine.trial import new_seed
 from autograder.errors import InputError
-from autograder.gradebook import Course, score_ordinary
-from autograder.grading import scoring
-from autograder.grading.jobs import Graded, Job, digest
 from autograder.grading.plans import AssignmentPlan
-from autograder.grading.trial import new_seed
-from autograder.intake import Submission, programs, read_notebook
+from autograder.intake.programs import programs
+from autograder.intake.records import Submission
+from autograder.notebooks.reading import read_notebook
 from autograder.results import Status, SubmissionResult, TaskResult
+from autograder.runners.jobs import Graded, Job, digest
 from autograder.sandbox.watch import Limits
 
 

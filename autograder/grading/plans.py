@@ -7,17 +7,12 @@ from pathlib import Path
 
 from autograder.authoring.notebooks import handout, release_notebook, source_notebook
 from autograder.authoring.solutions import hidden_cases, solution_file
+from autograder.course.directory import Course
+from autograder.course.settings import read_settings
 from autograder.errors import InputError
-from autograder.gradebook import Course
-from autograder.grading.jobs import TaskPlan, code_digest, digest
-from autograder.intake import (
-    AssignmentSettings,
-    Handout,
-    Notebook,
-    TaskSettings,
-    programs,
-    read_settings,
-)
+from autograder.intake.programs import programs
+from autograder.intake.records import AssignmentSettings, Handout, Notebook, TaskSettings
+from autograder.runners.jobs import TaskPlan, code_digest, digest
 from autograder.tasks.catalog import assignments, find_assignment
 from autograder.tasks.spec import Assignment
 

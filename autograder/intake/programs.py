@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from autograder.intake import limits
-from autograder.intake.notebooks import grade_id
+from autograder import limits
 from autograder.intake.records import Handout, Notebook, Program, Statement
 from autograder.intake.sameness import Shape, shape
 from autograder.intake.slicing import Flow, Slice, TooTangledError
 from autograder.intake.steps import Step, steps_of, unreadable
-from autograder.intake.structure import structure_warnings
+from autograder.notebooks.reading import grade_id
+from autograder.notebooks.structure import structure_warnings
 
 _CHECK = "check"
 _MOST_WARNINGS = 20

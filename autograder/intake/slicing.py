@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from autograder.intake import limits
+from autograder import limits
 from autograder.intake.steps import Step
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import charset_normalizer
 
 from autograder.errors import InputError
-from autograder.intake.limits import MB
+from autograder.limits import MB
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = {

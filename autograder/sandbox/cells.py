@@ -15,9 +15,9 @@ from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from autograder.engine.stage import SideFailed, failure_of
 from autograder.intake.records import Statement
 from autograder.sandbox.places import file_name, locate
-from autograder.tasks.stage import SideFailed, failure_of
 
 _MAX_STREAM_CHARACTERS = 100_000
 _outputs: list[dict[str, Any]] = []

@@ -2,8 +2,8 @@
 
 import re
 
+from autograder.engine.stage import frames_in
 from autograder.intake.records import Statement
-from autograder.tasks.stage import frames_in
 
 _NAME = re.compile(r"<cell ([1-9]\d{0,3}) line (\d{1,4}) #\d+>")
 PLACE = re.compile(r"cell \d{1,4}, line \d{1,5}")

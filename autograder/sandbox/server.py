@@ -26,7 +26,7 @@ def _preload() -> None:
     from autograder.sandbox import cells
     from autograder.tasks.catalog import assignments
 
-    for module in ("autograder.sandbox.service", "autograder.probes"):
+    for module in ("autograder.runners.service", "autograder.probes"):
         import_module(module)
     assignments()
     cells.shell()
@@ -38,7 +38,7 @@ def _preload() -> None:
 
 
 def _fork(control: socket.socket, files: list[int], namespaces: bool) -> int:
-    from autograder.sandbox.service import serve
+    from autograder.runners.service import serve
 
     leave = os._exit
     if (worker := os.fork()) == 0:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 import psutil
 
 from autograder import bundled
+from autograder.engine.stage import SideFailed
 from autograder.errors import InputError
 from autograder.sandbox import wire
 from autograder.sandbox.launcher import ForkServer, ServerLost, last_text
@@ -23,7 +24,6 @@ from autograder.sandbox.places import PLACE, place_in_dump
 from autograder.sandbox.scratch import remove_tree
 from autograder.sandbox.watch import MB, Limits, breach, starved
 from autograder.tasks.checks import Data
-from autograder.tasks.stage import SideFailed
 
 _WATCH_SECONDS = 0.1
 _LEAST_FREE_BYTES = 4 * MB

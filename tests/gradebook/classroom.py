@@ -8,8 +8,10 @@ import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from nbgrader.api import Gradebook
 
-from autograder.gradebook import Course, export
-from autograder.intake import AssignmentSettings, Submission, read_settings
+from autograder.course.directory import Course
+from autograder.course.settings import read_settings
+from autograder.exports.scores import export
+from autograder.intake.records import AssignmentSettings, Submission
 from autograder.results import Status, SubmissionResult, TaskResult
 
 LAB = "03-train-on-batch"

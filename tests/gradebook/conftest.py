@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from autograder.gradebook import Course
+from autograder.course.directory import Course
 from tests.gradebook.classroom import build, install
 
 

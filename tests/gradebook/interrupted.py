@@ -14,7 +14,7 @@ from pathlib import Path
 from sqlalchemy import Engine, event
 from sqlalchemy.orm import configure_mappers
 
-from autograder.gradebook import Course
+from autograder.course.directory import Course
 from tests.gradebook.classroom import LAB, graded, install, store
 
 

@@ -7,9 +7,10 @@ from datetime import datetime, timedelta, timezone
 import nbformat
 import pytest
 
+from autograder.course.directory import Course
 from autograder.errors import InputError
-from autograder.gradebook import Course, export
-from autograder.intake import Submission
+from autograder.exports.scores import export
+from autograder.intake.records import Submission
 from autograder.results import Status
 from tests.gradebook.classroom import (
     LAB,

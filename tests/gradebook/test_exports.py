@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from autograder.errors import InputError
-from autograder.gradebook import export
-from autograder.gradebook.spreadsheet import as_csv
+from autograder.exports.scores import export
+from autograder.exports.spreadsheet import as_csv
 from tests.gradebook.classroom import LAB, build, graded, inconclusive, refused, rows
 
 COLUMN = "Lab 3: Train on batch (77)"

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from autograder.errors import InputError
-from autograder.gradebook import gradescope_zip
-from autograder.gradebook.exports.gradescope_results import gradescope_results
+from autograder.exports.gradescope import gradescope_zip
+from autograder.exports.gradescope_results import gradescope_results
 from autograder.results import SpeedResult, Verdict, to_json
 from tests.gradebook.classroom import LAB, graded, inconclusive, refused
 

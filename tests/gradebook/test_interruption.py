@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from autograder.gradebook import Course
+from autograder.course.directory import Course
 from tests.gradebook.classroom import LAB, grade_by_hand, graded, install, store
 from tests.gradebook.interrupted import grade
 

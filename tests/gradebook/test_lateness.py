@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from autograder.gradebook import export
+from autograder.exports.scores import export
 from tests.gradebook.classroom import LAB, build, grade_by_hand, gradebook, graded, scores
 
 DUE = datetime(2026, 3, 1, 10, tzinfo=UTC)

@@ -8,8 +8,9 @@ import nbgrader
 import pytest
 from nbformat.v4 import new_code_cell, new_output
 
-from autograder.gradebook import Course, score_ordinary
-from autograder.intake import Submission
+from autograder.course.directory import Course
+from autograder.course.ordinary import score_ordinary
+from autograder.intake.records import Submission
 from autograder.results import Status, SubmissionResult
 from tests.gradebook.classroom import LAB, gradebook, marks, notebook_of
 

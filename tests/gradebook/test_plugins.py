@@ -6,7 +6,8 @@ import sys
 import nbformat
 from nbformat.v4 import new_code_cell
 
-from autograder.gradebook import Course, export
+from autograder.course.directory import Course
+from autograder.exports.scores import export
 from tests.gradebook.classroom import (
     LAB,
     STARTER,

@@ -4,10 +4,10 @@ import random
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
-from autograder.gradebook.layout import Layout
+from autograder.course.layout import Layout
 from autograder.gradebook.masters import derive
-from autograder.gradebook.restore import restore
-from autograder.intake.notebooks import grade_id
+from autograder.notebooks.reading import grade_id
+from autograder.notebooks.restore import restore
 from tests.gradebook.classroom import marks, notebook_of
 
 ANSWERS = {

@@ -7,11 +7,12 @@ import pynvml
 import pytest
 
 from autograder.errors import InputError
-from autograder.grading import devices, runners
-from autograder.grading.devices import DeviceChoice, describe, find_devices, other_users
-from autograder.grading.jobs import Job
-from autograder.grading.slot import Slot
 from autograder.grading.versions import require_versions
+from autograder.runners import devices
+from autograder.runners import pool as runners
+from autograder.runners.devices import DeviceChoice, describe, find_devices, other_users
+from autograder.runners.jobs import Job
+from autograder.runners.slot import Slot
 from autograder.sandbox.launcher import Setting, environment
 from autograder.sandbox.watch import Limits
 from tests.classroom import THIRD, plan_of, program

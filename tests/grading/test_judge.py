@@ -7,12 +7,12 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
-from autograder.grading import scoring
-from autograder.grading.judge import judge
-from autograder.grading.trial import Draws
+from autograder.engine import scoring
+from autograder.engine.judge import judge
+from autograder.engine.stage import Outcome, SideFailed
+from autograder.engine.trial import Draws
 from autograder.results import Verdict
 from autograder.tasks.catalog import find_task
-from autograder.tasks.stage import Outcome, SideFailed
 from autograder.timing.calibration import Goal
 from autograder.timing.pairing import Budget
 

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
-from autograder.grading.calibrate import Calibrations
-from autograder.grading.jobs import Job
 from autograder.results import Verdict
+from autograder.runners.calibrate import Calibrations
+from autograder.runners.jobs import Job
 from autograder.sandbox.watch import Limits
 from tests.classroom import THIRD, program, sample, simulate_calibration, task_plan
 
@@ -132,8 +132,8 @@ def test_false_speed_earns_nothing(calibrated, cheat):
 
 
 def test_a_patched_clock_changes_no_timing(slot):
-    from autograder.grading.contained import WorkerSide
-    from autograder.grading.trial import Draws
+    from autograder.engine.trial import Draws
+    from autograder.runners.contained import WorkerSide
 
     source = """
         time.perf_counter = time.time = time.monotonic = lambda: 0.0

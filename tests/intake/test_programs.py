@@ -4,7 +4,8 @@ import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 from nbformat.v4 import new_code_cell
 
-from autograder.intake import limits, program_from_cells, programs
+from autograder import limits
+from autograder.intake.programs import program_from_cells, programs
 
 ANSWER = "def make_trainer(model):\n    return 42"
 SLOW = "SLOW"

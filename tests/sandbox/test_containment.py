@@ -12,11 +12,11 @@ import psutil
 import pytest
 
 from autograder import bundled
+from autograder.engine.stage import SideFailed
 from autograder.errors import InputError
 from autograder.sandbox.containment import without
 from autograder.sandbox.watch import Limits, group_of
 from autograder.sandbox.worker import Worker
-from autograder.tasks.stage import SideFailed
 
 pytestmark = pytest.mark.xdist_group("slot")
 

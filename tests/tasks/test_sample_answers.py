@@ -42,7 +42,7 @@ def untimed_oracles():
 def test_the_public_oracle_is_never_the_answer(task):
     source = f"""
 from autograder.tasks.catalog import find_task
-from autograder.tasks.stage import own_answer
+from autograder.engine.stage import own_answer
 task = find_task("{task.id}")[1]
 {task.defines} = own_answer(task, task.baseline)
 """

@@ -1,0 +1,1 @@
+"""The course directory: settings, attempts, decisions and the final score."""

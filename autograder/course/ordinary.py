@@ -1,0 +1,104 @@
+"""Assignments with plain nbgrader test cells: what to run, and nbgrader's scores for it."""
+
+import builtins
+import copy
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import nbformat
+from nbgrader import preprocessors, utils
+from traitlets.config import Config
+
+from autograder.gradebook.masters import Master
+from autograder.intake.records import Notebook
+from autograder.notebooks.restore import assemble, restore
+from autograder.results import TaskResult
+
+# The name of any other exception is the student's to choose, and could spell out a hidden test.
+_SAFE_ERRORS = {
+    "CellTimeoutError",
+    "KernelDied",
+    *(name for name in dir(builtins) if name.endswith("Error")),
+}
+
+
+def prepare(submitted: Notebook | None, master: Master, config: Config) -> Notebook:
+    """For a notebook that was not handed in, one that has the graded cells but nothing to run."""
+    if submitted is None:
+        notebook = assemble(copy.deepcopy(master.full.cells), master)
+        for cell in notebook.cells:
+            cell.source = ""
+    else:
+        notebook = restore(submitted, master)
+    ignoring = preprocessors.IgnorePattern(config=config)
+    notebook.metadata["autograder"] = nbformat.NotebookNode(
+        missing=submitted is None, ignored_stderr=ignoring.pattern if ignoring.enabled else ""
+    )
+    return notebook
+
+
+def is_missing(notebook: Notebook) -> bool:
+    return bool(notebook.metadata.get("autograder", {}).get("missing"))
+
+
+def is_test(cell: Any) -> bool:
+    return bool(utils.is_grade(cell)) and not utils.is_solution(cell) and cell.cell_type == "code"
+
+
+def score_ordinary(executed: Mapping[str, Notebook]) -> tuple[tuple[TaskResult, ...], float, float]:
+    """A task for each test cell, the assignment's points, and those of them graded by hand.
+
+    As in nbgrader, a test with no output has passed: one that did not finish needs an error output.
+    A task's id is its grade_id, or `notebook/grade_id` where several notebooks use the same.
+    """
+    graded = [
+        cell
+        for notebook in executed.values()
+        for cell in notebook.cells
+        if utils.is_grade(cell) or utils.is_task(cell)
+    ]
+    uses = Counter(cell.metadata.nbgrader.grade_id for cell in graded)
+    tasks = tuple(
+        task if uses[task.id] == 1 else replace(task, id=f"{name}/{task.id}")
+        for name, notebook in executed.items()
+        for task in _tasks(name, notebook)
+    )
+    total = sum(float(cell.metadata.nbgrader.points) for cell in graded)
+    manual = sum(float(cell.metadata.nbgrader.points) for cell in graded if not is_test(cell))
+    return tasks, float(total), float(manual)
+
+
+def _tasks(name: str, notebook: Notebook) -> Iterator[TaskResult]:
+    pattern = notebook.metadata.get("autograder", {}).get("ignored_stderr", "")
+    ignoring = preprocessors.IgnorePattern(pattern=pattern)
+    for cell in filter(is_test, notebook.cells):
+        about = cell.metadata.nbgrader
+        title = f"{name}: {about.grade_id}"
+        failed = TaskResult(about.grade_id, False, 0.0, float(about.points), "", title=title)
+        if is_missing(notebook):
+            yield replace(failed, message=f"{name}.ipynb was not handed in.", failure="missing")
+        else:
+            yield _score(ignoring.preprocess_cell(nbformat.from_dict(cell), {}, 0)[0], failed)
+
+
+def _score(cell: Any, failed: TaskResult) -> TaskResult:
+    try:
+        score, _ = utils.determine_grade(cell)
+    except (ValueError, KeyError) as error:
+        message = "The test's result cannot be read as points. The instructor will grade it."
+        return replace(failed, message=message, needs_review=True, private_detail=str(error))
+    if score == failed.max_score and (score or not utils.has_failed(cell)):
+        return replace(failed, correct=True, score=float(score), message="The test passed.")
+    if score or not utils.has_failed(cell):
+        message = "The test gave partial credit." if score else "The test gave no credit."
+        return replace(failed, score=float(score), message=message, failure="points withheld")
+    errors = [output for output in cell.outputs if output.output_type == "error"]
+    if not errors:
+        message = "Something wrote to standard error during the test, which fails it."
+        return replace(failed, message=message, failure="stderr")
+    kind = errors[0].ename if errors[0].ename in _SAFE_ERRORS else "an error"
+    detail = f"{errors[0].ename}: {errors[0].evalue}"[:2000]
+    message = f"The test stopped with {kind}."
+    return replace(failed, message=message, failure=kind, private_detail=detail)

@@ -1,0 +1,119 @@
+"""One answer against the baseline: fresh inputs for every round, and every round checked."""
+
+import hashlib
+import random
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+
+import numpy as np
+
+from autograder.engine.stage import Side, SideFailed
+from autograder.results import Pair
+from autograder.tasks.checks import Data, as_data, first_mismatch
+from autograder.tasks.spec import Case, Task
+from autograder.timing.pairing import run_pair
+
+MIN_ROUND_SECONDS = 0.05
+"""A baseline round this long dwarfs the cost of sending inputs and results."""
+
+
+class Wrong(Exception):
+    """The answer is at fault. Any other exception in a trial is a fault of the grader."""
+
+    def __init__(self, failure: str, what: str, detail: str = "") -> None:
+        super().__init__(f"{what} {detail}".strip())
+        self.failure, self.what, self.detail = failure, what, detail
+
+    @classmethod
+    def of(cls, failed: SideFailed) -> "Wrong":
+        where = f" at {failed.where}" if failed.where else ""
+        return cls(failed.kind, f"Your answer {failed.what}{where}.", failed.detail)
+
+
+def new_seed() -> str:
+    return secrets.token_hex(16)
+
+
+@contextmanager
+def blame_answer() -> Iterator[None]:
+    try:
+        yield
+    except SideFailed as failed:
+        raise Wrong.of(failed) from failed
+
+
+class Draws:
+    """The rounds of one task under one secret seed."""
+
+    def __init__(self, task: Task, seed: str) -> None:
+        self._task, self._seed = task, seed
+        self._counter = count()
+        self.coin = random.Random(self._derive())
+
+    def _derive(self) -> int:
+        # Hashed, so that the inputs an answer has seen say nothing about those to come.
+        label = f"{self._seed}/{self._task.id}/{next(self._counter)}"
+        return int.from_bytes(hashlib.sha256(label.encode()).digest())
+
+    def next(self, case: Case, size: int) -> tuple[Case, int, Data]:
+        """The arguments of `Side.run`."""
+        inputs = self._task.draw(case, size, np.random.default_rng(self._derive()))
+        return case, self._derive() % 2**31, as_data(inputs)
+
+
+def round_size(task: Task, baseline: Side, draws: Draws) -> int:
+    """Chosen from the baseline alone, so that no answer can influence how it is timed."""
+    assert task.speed
+    for size in task.speed.sizes[:-1]:
+        # The first of the two may include tracing.
+        seconds = (baseline.run(*draws.next(task.timed_case, size)).seconds for _ in range(2))
+        if all(taken >= MIN_ROUND_SECONDS for taken in seconds):
+            return size
+    return task.speed.sizes[-1]
+
+
+class Trial:
+    def __init__(self, task: Task, baseline: Side | None, answer: Side, draws: Draws) -> None:
+        self._task, self._baseline, self._answer, self._draws = task, baseline, answer, draws
+
+    def pair(self, case: Case, size: int) -> Pair:
+        """Runs both sides on new inputs, in random order. Raises Wrong unless they agree."""
+        case, seed, inputs = self._draws.next(case, size)
+        results: dict[str, Data] = {"expected": {}}
+
+        def baseline_round() -> float:
+            if self._baseline is None:
+                return 0.0
+            outcome = self._baseline.run(case, seed, inputs)
+            results["expected"] = outcome.results
+            return outcome.seconds
+
+        def answer_round() -> float:
+            with blame_answer():
+                outcome = self._answer.run(case, seed, inputs)
+            results["got"] = outcome.results
+            return outcome.seconds
+
+        pair = run_pair(baseline_round, answer_round, self._draws.coin)
+        if mismatch := first_mismatch(self._task.checks, inputs, **results):
+            raise Wrong(mismatch.key, mismatch.what, mismatch.detail)
+        return pair
+
+    def check(self, case: Case) -> Pair:
+        """Two rounds, since state kept from one call shows only in the next. Returns the first."""
+        first = self.pair(case, case["size"])
+        self.pair(case, case["size"])
+        return first
+
+    def pairs(self, size: int) -> Iterator[Pair]:
+        while True:
+            yield self.pair(self._task.timed_case, size)
+
+    def observe(self, size: int) -> dict[str, int]:
+        """What the answer says it did in one more round. Nothing, if it won't say."""
+        try:
+            return self._answer.observe(*self._draws.next(self._task.timed_case, size))
+        except SideFailed:
+            return {}

@@ -1,0 +1,1 @@
+"""Final scores as files: CSV, Canvas, Moodle and Gradescope."""

@@ -1,0 +1,111 @@
+"""Canvas's gradebook export, which is also the file that it imports."""
+
+import re
+from pathlib import Path
+
+from autograder.errors import InputError
+from autograder.exports.matching import Person
+from autograder.exports.sheets import Column, Sheet
+from autograder.exports.spreadsheet import as_number
+from autograder.exports.tables import Table, read_table
+from autograder.gradebook.standings import Standing
+
+_HEADINGS = ("Student", "ID", "SIS User ID", "SIS Login ID", "Section")
+_LOGINS = ("SIS User ID", "SIS Login ID", "Integration ID")
+_POINTS = "Points Possible"
+_TITLE_AND_ID = re.compile(r"(.*?)\s*\(\d+\)")
+
+
+def sheet(template: Path | None, standings: list[Standing], column: str | None) -> Sheet:
+    table = read_table(template, _HEADINGS) if template else _new_table(standings)
+    ids, section = table.column("ID"), table.column("Section")
+    names = [i for i in map(table.column, ("Student", "LastName", "FirstName")) if i is not None]
+    if ids is None or section is None or not names:
+        raise InputError(
+            f"{template} is not a Canvas gradebook: it lacks a Student, ID or Section column. "
+            "Export one from the course's Grades page."
+        )
+    logins = [index for index in map(table.column, _LOGINS) if index is not None]
+    people, points = {}, ("",) * len(table.header)
+    for index, row in enumerate(table.rows):
+        name = " ".join(row[i] for i in names).strip()
+        if name.casefold() == _POINTS.casefold() and not row[ids]:
+            points = row
+        elif any(row[i] for i in (ids, *logins)):
+            people[index] = Person(row[ids], name, tuple(row[i] for i in logins))
+    assignments = sorted({standing.assignment for standing in standings})
+    if template:
+        candidates = {
+            index: heading
+            for index, heading in enumerate(table.header)
+            if _TITLE_AND_ID.fullmatch(heading) or index > section
+            if "read only" not in points[index].casefold()
+            and not re.search(r"(Current|Final|Override) (Score|Points|Grade)", heading, re.I)
+        }
+        found, warnings = _find_columns(assignments, candidates, column, template)
+    else:
+        found = {name: len(_HEADINGS) + index for index, name in enumerate(assignments)}
+        warnings = [
+            "Without a template, Canvas offers to create each assignment whose title it doesn't "
+            "know. To fill in existing ones, give your gradebook export with --template."
+        ]
+    columns = {name: Column(index, points[index]) for name, index in found.items()}
+    return Sheet(table, people, columns, warnings)
+
+
+def _find_columns(
+    assignments: list[str], candidates: dict[int, str], column: str | None, template: Path
+) -> tuple[dict[str, int], list[str]]:
+    if column and len(assignments) > 1:
+        raise InputError(f"Say with --assignment which goes there: {', '.join(assignments)}.")
+    advice = (
+        "Name the heading with --assignment and --column. "
+        f"The file has: {', '.join(candidates.values()) or 'no assignment'}."
+    )
+    found: dict[str, int] = {}
+    warnings = []
+    for assignment in assignments:
+        fitting = _fitting(column or assignment, candidates)
+        if len(fitting) > 1 or set(fitting) & set(found.values()):
+            raise InputError(f"It is unclear which column of {template} is {assignment}. {advice}")
+        if fitting:
+            found[assignment] = fitting[0]
+            warnings.append(f"{assignment} went into the column {candidates[fitting[0]]!r}.")
+        else:
+            warnings.append(f"{assignment} has no column, and was left out. {advice}")
+    if not found:
+        raise InputError(
+            f"{template} has no column for {column or ', '.join(assignments)}. {advice}"
+        )
+    return found, warnings
+
+
+def _fitting(name: str, candidates: dict[int, str]) -> list[int]:
+    """The heading itself, else the same title, else a title that contains the name's words."""
+    whole = {index: _words(heading) for index, heading in candidates.items()}
+    titles = {i: _words(re.sub(r"\(\d+\)$", "", heading)) for i, heading in candidates.items()}
+    wanted = _words(name)
+    unnumbered = re.sub(r"^ \d+(?= \w)", "", wanted)
+    return (
+        [index for index in candidates if whole[index] == wanted]
+        or [index for index in candidates if titles[index] == wanted]
+        or [index for index in candidates if wanted in titles[index]]
+        or [index for index in candidates if unnumbered in titles[index]]
+    )
+
+
+def _words(title: str) -> str:
+    words = re.findall(r"\d+|[^\W\d_]+", title.casefold())
+    return f" {' '.join(word.lstrip('0') or '0' for word in words)} "
+
+
+def _new_table(standings: list[Standing]) -> Table:
+    points = {standing.assignment: as_number(standing.max_score) for standing in standings}
+    students: dict[str, tuple[str, ...]] = {}
+    for standing in sorted(standings, key=lambda standing: not standing.lms_id):
+        lms_id = standing.lms_id or standing.lms_user_id
+        row = (standing.name or standing.student, lms_id, "", standing.student, "")
+        students.setdefault(standing.student, row + ("",) * len(points))
+    names = sorted(points)
+    rows = ((_POINTS, "", "", "", "", *map(points.__getitem__, names)), *sorted(students.values()))
+    return Table((*_HEADINGS, *names), rows, lines=())

@@ -1,0 +1,53 @@
+"""A class list that says who each of the gradebook's students is."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from autograder.errors import InputError
+from autograder.exports.matching import identifier
+from autograder.exports.tables import read_table
+from autograder.gradebook.standings import Standing
+
+_HEADINGS = {
+    "student": ("student_id", "id", "username", "login", "student"),
+    "name": ("name", "full name"),
+    "first": ("first_name", "given name"),
+    "last": ("last_name", "surname", "family name"),
+    "email": ("email", "email address"),
+    "lms_user_id": ("lms_user_id", "lms_id"),
+}
+
+
+def with_roster(standings: list[Standing], path: Path) -> list[Standing]:
+    """Fills in names, addresses and LMS ids, and adds the students who handed in nothing."""
+    table = read_table(path, [name for names in _HEADINGS.values() for name in names])
+    columns = {field: table.column(*names) for field, names in _HEADINGS.items()}
+    if columns["student"] is None:
+        raise InputError(f"{path} has no `id` column with the students' ids in the gradebook.")
+    listed: dict[str, dict[str, str]] = {}
+    for line, row in zip(table.lines, table.rows, strict=True):
+        cells = {field: "" if index is None else row[index] for field, index in columns.items()}
+        if not cells["student"]:
+            raise InputError(f"{path} has no student id on line {line}.")
+        if listed.setdefault(identifier(cells["student"]), cells) != cells:
+            raise InputError(f"{path} lists {cells['student']!r} a second time on line {line}.")
+    known = {identifier(standing.student) for standing in standings}
+    everyone = standings + [
+        Standing(model.assignment, cells["student"], model.max_score, due=model.due)
+        for model in {standing.assignment: standing for standing in standings}.values()
+        for key, cells in listed.items()
+        if key not in known
+    ]
+    everyone.sort(key=lambda standing: (standing.assignment, standing.student))
+    return [_described(s, listed.get(identifier(s.student))) for s in everyone]
+
+
+def _described(standing: Standing, cells: dict[str, str] | None) -> Standing:
+    if cells is None:
+        return standing
+    return replace(
+        standing,
+        name=cells["name"] or f"{cells['first']} {cells['last']}".strip() or standing.name,
+        email=cells["email"] or standing.email,
+        lms_user_id=cells["lms_user_id"] or standing.lms_user_id,
+    )

@@ -1,0 +1,120 @@
+"""Scores on their way out: a plain CSV file, or Canvas's or Moodle's own file filled in."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from autograder.course.directory import Course
+from autograder.course.layout import CONFIG_FILE
+from autograder.errors import InputError
+from autograder.exports import canvas, moodle
+from autograder.exports.roster import with_roster
+from autograder.exports.sheets import Filled, fill
+from autograder.exports.spreadsheet import as_csv, as_number, as_text
+from autograder.files import write_atomically
+from autograder.gradebook.standings import NOT_SUBMITTED, Standing
+from autograder.report import printable
+
+_SHEETS = {"canvas": canvas.sheet, "moodle": moodle.sheet}
+_CSV_COLUMNS = (
+    "assignment,student,name,email,lms_id,status,score,max_score,raw_score,late_penalty,"
+    "submitted_at,due,note"
+)
+
+
+@dataclass(frozen=True)
+class Exported:
+    """The four lists hold one line each, which is safe to print."""
+
+    text: str
+    path: Path | None
+    """Where `text` was written, if anywhere."""
+    scores: int
+    """How many it holds."""
+    unmatched: tuple[str, ...] = ()
+    """Students who have a score, but no row of their own in the LMS's file."""
+    held_back: tuple[str, ...] = ()
+    """Submissions that were refused or wait for review. No score is written for them."""
+    not_submitted: tuple[str, ...] = ()
+    """Students, or rows of the LMS's file, for whom there is no submission."""
+    warnings: tuple[str, ...] = ()
+
+
+def export(
+    course_path: Path,
+    format: str,
+    out: Path | None = None,
+    template: Path | None = None,
+    assignment: str | None = None,
+    roster: Path | None = None,
+    column: str | None = None,
+) -> Exported:
+    """`column` is the heading to fill in, for a template in which that isn't evident."""
+    if format != "csv" and format not in _SHEETS:
+        raise InputError(f"There is no format {format!r}. Choose csv, canvas or moodle.")
+    if format == "csv" and (template or column):
+        raise InputError("A template and its column are for the canvas and moodle formats.")
+    if not any((Path(course_path) / name).exists() for name in (CONFIG_FILE, "gradebook.db")):
+        raise InputError(f"{course_path} is not a course: it has no gradebook. Grade first.")
+    with Course.open(course_path) as course:
+        standings = _chosen(course.standings(), assignment, course.path)
+    if roster:
+        standings = with_roster(standings, roster)
+    handed_in = [standing for standing in standings if standing.status != NOT_SUBMITTED]
+    if format == "csv":
+        filled = _plain(standings)
+    else:
+        filled = fill(_SHEETS[format](template, handed_in, column), handed_in)
+    if out:
+        try:
+            write_atomically(out, filled.text)
+        except OSError as error:
+            raise InputError(f"Cannot write {out}: {error.strerror}.") from error
+    noted = [standing for standing in handed_in if standing.note or standing.score is None]
+    return Exported(
+        text=filled.text,
+        path=out,
+        scores=filled.scores,
+        unmatched=_lines(filled.unmatched),
+        held_back=_lines([f"{s.label}: {s.note}" for s in noted if s.score is None]),
+        not_submitted=_lines(filled.not_submitted),
+        warnings=_lines(
+            filled.warnings + [f"{s.label}: {s.note}" for s in noted if s.score is not None]
+        ),
+    )
+
+
+def _chosen(standings: list[Standing], assignment: str | None, course: Path) -> list[Standing]:
+    graded = {standing.assignment for standing in standings if standing.status != NOT_SUBMITTED}
+    if not graded:
+        raise InputError(f"Nothing has been graded in {course} yet.")
+    if assignment and assignment not in graded:
+        raise InputError(
+            f"Nothing has been graded for {assignment!r}. "
+            f"There are grades for: {', '.join(sorted(graded))}."
+        )
+    names = {assignment} if assignment else graded
+    return [standing for standing in standings if standing.assignment in names]
+
+
+def _plain(standings: list[Standing]) -> Filled:
+    def moment(time: datetime | None, extension: timedelta | None = None) -> str:
+        return (time + (extension or timedelta())).replace(tzinfo=UTC).isoformat() if time else ""
+
+    rows = [
+        [
+            *(s.assignment, s.student, s.name, s.email, s.lms_id or s.lms_user_id, s.status),
+            *map(as_number, (s.score, s.max_score, s.raw_score, s.late_penalty)),
+            *(moment(s.submitted_at), moment(s.due, s.extension), s.note),
+        ]
+        for s in standings
+    ]
+    return Filled(
+        text=as_csv(map(as_text, row) for row in [_CSV_COLUMNS.split(","), *rows]),
+        scores=sum(standing.score is not None for standing in standings),
+        not_submitted=[s.label for s in standings if s.status == NOT_SUBMITTED],
+    )
+
+
+def _lines(lines: list[str]) -> tuple[str, ...]:
+    return tuple(" ".join(printable(line).split()) for line in lines)

@@ -1,0 +1,100 @@
+"""Writing scores into an LMS's own file, and leaving the rest of it as it is."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from autograder.exports.matching import Person, match_all
+from autograder.exports.spreadsheet import as_csv, as_number, as_text
+from autograder.exports.tables import Table
+from autograder.gradebook.standings import Standing
+
+
+@dataclass(frozen=True)
+class Column:
+    index: int
+    out_of: str
+    """The points that the LMS has for it, as written there. Empty if it doesn't say."""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    table: Table
+    people: Mapping[int, Person]
+    """By index in `table.rows`. Other rows describe the columns."""
+    columns: Mapping[str, Column]
+    """By assignment."""
+    warnings: list[str]
+    capped: bool = False
+    """The LMS rejects a score above the maximum."""
+    verbatim: Collection[int | None] = ()
+    """Columns of the instructor's own text, which the LMS would import if it changed."""
+
+
+@dataclass
+class Filled:
+    text: str = ""
+    scores: int = 0
+    unmatched: list[str] = field(default_factory=list)
+    not_submitted: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def parse_points(cell: str) -> float | None:
+    number = re.fullmatch(r"\d+([.,]\d+)?", cell)
+    return float(cell.replace(",", ".")) if number else None
+
+
+def fill(sheet: Sheet, standings: list[Standing]) -> Filled:
+    filled = Filled(warnings=list(sheet.warnings))
+    rows = [
+        [cell if index in sheet.verbatim else as_text(cell) for index, cell in enumerate(row)]
+        for row in sheet.table.rows
+    ]
+    for assignment, column in sheet.columns.items():
+        members = [standing for standing in standings if standing.assignment == assignment]
+        _fill_column(sheet, column, members, rows, filled)
+    # UTF-8 with commas or semicolons, whatever a spreadsheet made of it: both LMSs read that.
+    dialect = sheet.table.dialect
+    text = as_csv([sheet.table.header, *rows], ";" if dialect.separator == ";" else ",")
+    filled.text = "\ufeff" * dialect.byte_order_mark + text
+    return filled
+
+
+def _fill_column(
+    sheet: Sheet, column: Column, standings: list[Standing], rows: list[list[str]], filled: Filled
+) -> None:
+    assignment, ours = standings[0].assignment, standings[0].max_score
+    theirs = parse_points(column.out_of) or ours
+    scale = theirs / ours if ours and abs(theirs - ours) >= 0.01 else 1.0
+    if scale != 1:
+        filled.warnings.append(
+            f"{assignment} has {ours:g} points and {sheet.table.header[column.index]!r} has "
+            f"{theirs:g}, so the scores were scaled."
+        )
+    matches = match_all(standings, sheet.people)
+    for standing, match in zip(standings, matches, strict=True):
+        if match.row is None:
+            if standing.score is not None:
+                filled.unmatched.append(f"{standing.label} {match.remark}")
+            continue
+        if match.remark:
+            filled.warnings.append(f"{standing.label} {match.remark}.")
+        present = rows[match.row][column.index]
+        if standing.score is None or present.upper() == "EX":
+            if present:
+                filled.warnings.append(f"{standing.label} keeps the {present} that the file has.")
+            continue
+        score = standing.score * scale
+        if sheet.capped and round(score, 2) > theirs:
+            filled.warnings.append(f"{standing.label} was cut from {score:g} to the maximum.")
+            score = theirs
+        decimal_mark = "," if "," in column.out_of else "."
+        rows[match.row][column.index] = as_number(round(score, 2)).replace(".", decimal_mark)
+        filled.scores += 1
+    taken = {match.row for match in matches}
+    filled.not_submitted += [
+        f"{person.name or person.lms_id} ({assignment})"
+        for row, person in sheet.people.items()
+        if row not in taken
+    ]

@@ -1,0 +1,1 @@
+"""Notebooks as data: read once, matched to a handout, repaired. No student code runs here."""

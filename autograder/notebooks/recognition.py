@@ -1,0 +1,112 @@
+"""Which handout a notebook was made from, judged by its content."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from autograder.intake.programs import is_setup
+from autograder.intake.records import Handout, Notebook
+from autograder.notebooks.reading import grade_id
+from autograder.submissions.naming import title_pattern
+
+_DEFINITION = re.compile(r"^[ \t]*(?:def|class) +(\w+)|^(\w+) *=", re.MULTILINE)
+_SHORTEST_LINE = 15
+_LONGEST_CELL = 100_000
+_ENOUGH = 0.3
+"""The share of one kind of mark that a notebook must have."""
+_CLOSE = 0.7
+"""A handout that scores this share of the best score is as likely, and names decide."""
+
+
+@dataclass(frozen=True)
+class Match:
+    assignment: str
+    notebook: str
+
+
+@dataclass(frozen=True)
+class _Marks:
+    ids: frozenset[str]
+    definitions: frozenset[str]
+    lines: frozenset[str]
+
+
+class Recogniser:
+    def __init__(self, handouts: Sequence[Handout]) -> None:
+        self._handouts = {handout.assignment: handout for handout in handouts}
+        self._marks = {}
+        for handout in handouts:
+            for name, notebook in handout.notebooks.items():
+                marks = _marks(notebook)
+                answers = frozenset(handout.defines.values()) or _answer_names(notebook)
+                self._marks[Match(handout.assignment, name)] = _Marks(
+                    marks.ids, answers, marks.lines
+                )
+        self._spread = Counter(line for marks in self._marks.values() for line in marks.lines)
+
+    def match(self, notebook: Notebook, file: str, expected: str) -> Match | None:
+        """`file` and the `expected` assignment only decide between handouts that both fit."""
+        found = _marks(notebook)
+        scores = {match: self._score(found, match) for match in self._marks}
+        if best := max(scores.values(), default=0.0):
+            close = [match for match, score in scores.items() if score >= _CLOSE * best]
+            return max(
+                close,
+                key=lambda m: (m.assignment == expected, self.names(file, m.notebook), scores[m]),
+            )
+        # Stock nbgrader goes by the name alone, and an ordinary notebook may have little to go by.
+        if (handout := self._handouts.get(expected)) and not handout.defines:
+            named = (name for name in handout.notebooks if file == f"{name}.ipynb")
+            return next((Match(expected, name) for name in named), None)
+        return None
+
+    def by_name(self, file: str) -> str:
+        """The one assignment that a file's name points to, if there is one."""
+        named = {name for name in self._handouts if self.names(file, name)}
+        named = named or {m.assignment for m in self._marks if self.names(file, m.notebook)}
+        return named.pop() if len(named) == 1 else ""
+
+    def by_fragment(self, text: str) -> set[str]:
+        """The assignments whose cell ids show in what is left of a damaged notebook."""
+        ids = set(re.findall(r'"grade_id": *"([\w-]+)"', text))
+        counts = {match: len(ids & marks.ids) for match, marks in self._marks.items()}
+        most = max(counts.values(), default=0)
+        return {match.assignment for match, count in counts.items() if count == most > 0}
+
+    @staticmethod
+    def names(file: str, title: str) -> bool:
+        return title_pattern(title).search(file) is not None
+
+    def _score(self, found: _Marks, match: Match) -> float:
+        marks = self._marks[match]
+        ids = len(found.ids & marks.ids) / max(len(marks.ids), 1)
+        definitions = len(found.definitions & marks.definitions) / max(len(marks.definitions), 1)
+        # A line that every handout has says little about which one this is.
+        weights = {line: 1 / self._spread[line] ** 2 for line in marks.lines}
+        lines = sum(weights[line] for line in found.lines & marks.lines) / max(
+            sum(weights.values()), 1
+        )
+        has_an_answer = definitions > 0 and bool(self._handouts[match.assignment].defines)
+        if found.ids and marks.ids and not ids and not definitions:
+            return 0.0  # made from a handout that is not among these
+        return (
+            ids + definitions + lines
+            if has_an_answer or max(ids, definitions, lines) >= _ENOUGH
+            else 0.0
+        )
+
+
+def _marks(notebook: Notebook) -> _Marks:
+    sources = [cell.source[:_LONGEST_CELL] for cell in notebook.cells]
+    lines = (line.strip() for source in sources for line in source.split("\n"))
+    return _Marks(
+        ids=frozenset(n for cell in notebook.cells if (n := grade_id(cell)) and not is_setup(n)),
+        definitions=frozenset(a or b for source in sources for a, b in _DEFINITION.findall(source)),
+        lines=frozenset(line for line in lines if len(line) >= _SHORTEST_LINE),
+    )
+
+
+def _answer_names(notebook: Notebook) -> frozenset[str]:
+    answers = (c.source for c in notebook.cells if c.metadata.get("nbgrader", {}).get("solution"))
+    return frozenset(name for source in answers for name, _ in _DEFINITION.findall(source) if name)

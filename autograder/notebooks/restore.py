@@ -1,0 +1,177 @@
+"""A submitted notebook with the handout's tests and structure put back.
+
+Nothing of the student's metadata is trusted or kept. It serves, with text and position,
+only to find which cell stands for which of the handout's.
+"""
+
+import copy
+import re
+from collections import Counter
+from typing import Any
+
+import nbformat
+from nbgrader import utils
+
+from autograder.gradebook.masters import Master
+from autograder.intake.records import Notebook
+from autograder.notebooks.reading import grade_id
+
+_NOT_FOUND = "The cell for this answer was not found in the submission."
+_LEAST_LIKENESS = 0.6
+
+_Places = dict[int, int]
+"""The index of a handout's cell -> the index of the student's cell that stands for it."""
+
+
+def restore(submitted: Notebook, master: Master, keep_edits: bool = False) -> Notebook:
+    """With `keep_edits`, for a notebook that is only read, an edited read-only cell stays too."""
+    theirs, handout = submitted.cells, master.release.cells
+    places, copies = _match_by_identity(theirs, handout)
+    _match_by_position(theirs, handout, places, copies)
+    slots = {index: slot for slot, index in places.items()}
+    missing = _gaps(handout, places, len(theirs))
+    cells = []
+    for index in range(len(theirs) + 1):
+        cells += [_missing_cell(master.full.cells[slot]) for slot in missing.get(index, [])]
+        if index == len(theirs) or index in copies:
+            continue
+        cell = theirs[index]
+        if index not in slots:
+            cells.append(_plain_cell(cell))
+            continue
+        original, released = master.full.cells[slots[index]], handout[slots[index]]
+        edited = _text(cell) != _text(released)
+        if _is_fixed(original):
+            cells += [_plain_cell(cell)] if edited and keep_edits else []
+            cells.append(copy.deepcopy(original))
+        elif not edited:
+            cells.append(copy.deepcopy(original))
+        elif utils.is_solution(original):
+            answer = _plain_cell(cell, original.cell_type)
+            answer.metadata = copy.deepcopy(original.metadata)
+            cells.append(answer)
+        else:
+            cells.append(_plain_cell(cell))
+    return assemble(cells, master)
+
+
+def assemble(cells: list[Any], master: Master) -> Notebook:
+    """With ids that depend on nothing but position, so that equal work gives equal notebooks."""
+    for number, cell in enumerate(cells):
+        cell.id = f"cell-{number}"
+    metadata = copy.deepcopy(master.full.metadata)
+    return nbformat.from_dict(
+        {"nbformat": 4, "nbformat_minor": 5, "metadata": metadata, "cells": cells}
+    )
+
+
+def _match_by_identity(theirs: list[Any], handout: list[Any]) -> tuple[_Places, set[int]]:
+    """Also returns the spare, unedited copies of read-only cells."""
+    candidates: dict[int, list[int]] = {}
+    unclaimed = set(range(len(theirs)))
+    for identity in (grade_id, _text):
+        keys = [identity(cell) for cell in handout]
+        counts = Counter(keys)
+        slots = {key: slot for slot, key in enumerate(keys) if key and counts[key] == 1}
+        taken = set(candidates)
+        for index in sorted(unclaimed):
+            slot = slots.get(identity(theirs[index]))
+            if slot is not None and slot not in taken:
+                candidates.setdefault(slot, []).append(index)
+                unclaimed.remove(index)
+    places, copies = {}, set()
+    for slot, indices in candidates.items():
+        released = handout[slot]
+        intact = [index for index in indices if _text(theirs[index]) == _text(released)]
+        if _is_fixed(released):
+            places[slot] = (intact or indices)[-1]
+            copies |= set(intact) - {places[slot]}
+        else:
+            # The last is the one that Run All leaves in force; a retyped copy was put aside.
+            same_type = [i for i in indices if theirs[i].cell_type == released.cell_type]
+            written = [i for i in same_type if i not in intact and released.cell_type != "code"]
+            places[slot] = (written or same_type or indices)[-1]
+    return places, copies
+
+
+def _match_by_position(
+    theirs: list[Any], handout: list[Any], places: _Places, copies: set[int]
+) -> None:
+    """An edited cell without metadata is looked for between the neighbours that were found."""
+    editable = [slot for slot, cell in enumerate(handout) if not _is_fixed(cell)]
+    for slot in sorted(editable, key=lambda slot: bool(utils.is_solution(handout[slot]))):
+        if slot in places:
+            continue
+        released = handout[slot]
+        start, stop = _between(slot, places, len(theirs))
+        claimed = copies | set(places.values())
+        free = [i for i in range(start, stop) if i not in claimed and _text(theirs[i])]
+        alike = [index for index in free if theirs[index].cell_type == released.cell_type]
+        if utils.is_solution(released):
+            following = range(slot + 1, min((s for s in places if s > slot), default=len(handout)))
+            rivals = sum(
+                bool(utils.is_solution(handout[s])) and handout[s].cell_type == released.cell_type
+                for s in following
+            )
+            alike = alike[: max(1, len(alike) - rivals)]
+            if not alike and released.cell_type == "code":
+                alike = [i for i in free if _likeness(theirs[i], released) > 0.25]
+        else:
+            alike = [i for i in alike if _likeness(theirs[i], released) >= _LEAST_LIKENESS]
+        if alike:
+            places[slot] = max(alike, key=lambda index: _likeness(theirs[index], released))
+
+
+def _between(slot: int, places: _Places, end: int) -> tuple[int, int]:
+    earlier = [other for other in places if other < slot]
+    later = [other for other in places if other > slot]
+    start = places[max(earlier)] + 1 if earlier else 0
+    return start, max(start, places[min(later)] if later else end)
+
+
+def _gaps(handout: list[Any], places: _Places, end: int) -> dict[int, list[int]]:
+    """The index of a student's cell -> the missing cells that go before it.
+
+    Set-up goes before what the student added in the same gap, and tests go after it.
+    """
+    gaps: dict[int, list[int]] = {}
+    after_a_test = False
+    for slot, cell in enumerate(handout):
+        if slot in places:
+            after_a_test = False
+            continue
+        after_a_test |= bool(utils.is_grade(cell)) and not utils.is_solution(cell)
+        start, stop = _between(slot, places, end)
+        gaps.setdefault(stop if after_a_test else start, []).append(slot)
+    return gaps
+
+
+def _missing_cell(original: Any) -> Any:
+    cell = copy.deepcopy(original)
+    if utils.is_solution(cell):
+        # Not the stub, which would override an answer that the student gave further up.
+        cell.source = f"# {_NOT_FOUND}" if cell.cell_type == "code" else f"*{_NOT_FOUND}*"
+    return cell
+
+
+def _plain_cell(cell: Any, cell_type: str | None = None) -> Any:
+    plain = {"cell_type": cell_type or cell.cell_type, "metadata": {}, "source": cell.source}
+    if plain["cell_type"] == "code":
+        plain |= {"outputs": [], "execution_count": None}
+    elif plain["cell_type"] == "markdown" and cell.get("attachments"):
+        plain["attachments"] = cell.attachments
+    return nbformat.from_dict(plain)
+
+
+def _is_fixed(cell: Any) -> bool:
+    return bool(utils.is_locked(cell) or utils.is_task(cell))
+
+
+def _text(cell: Any) -> str:
+    return "\n".join(line.rstrip() for line in cell.source.strip().splitlines())
+
+
+def _likeness(cell: Any, released: Any) -> float:
+    """The share of the handout cell's words that are still there."""
+    words = set(re.findall(r"\w+", released.source))
+    return len(words & set(re.findall(r"\w+", cell.source))) / len(words) if words else 0.0

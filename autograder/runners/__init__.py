@@ -1,0 +1,1 @@
+"""The machines that grade: devices, slots, calibration, Dask and the doctor."""

@@ -1,0 +1,136 @@
+"""The same grading on Dask distributed. Runners get jobs; only the coordinator stores anything."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from autograder.errors import InputError
+from autograder.runners.devices import DeviceChoice
+from autograder.runners.jobs import Graded, Job
+from autograder.runners.pool import LocalRunners, Say
+
+CONNECT_SECONDS = 20
+RUNNER_SECONDS = 600
+"""How long a coordinator waits for a first runner, which a batch queue may be slow to start."""
+
+
+@dataclass(frozen=True)
+class Tls:
+    """All three files, or none, in which case Dask's own configuration applies."""
+
+    authority: Path | None = None
+    certificate: Path | None = None
+    key: Path | None = None
+
+    def files(self) -> tuple[Path, ...]:
+        return tuple(filter(None, (self.authority, self.certificate, self.key)))
+
+
+def _distributed() -> Any:
+    try:
+        import distributed
+    except ImportError:
+        raise InputError('A cluster needs Dask: pip install ".[cluster]".') from None
+    logging.getLogger("distributed").setLevel(logging.ERROR)
+    return distributed
+
+
+def _security(address: str, tls: Tls, say: Say) -> Any:
+    if not address.startswith("tls://"):
+        if tls.files():
+            raise InputError(f"With TLS files, the address must start with tls://, not {address}.")
+        say("Warning: without tls://, anyone who can reach the scheduler can run code on runners.")
+    if not tls.files():
+        return None
+    if len(tls.files()) < 3 or not all(file.is_file() for file in tls.files()):
+        raise InputError("TLS needs three files that exist: --tls-ca, --tls-cert and --tls-key.")
+    own = {"cert": str(tls.certificate), "key": str(tls.key)}
+    roles = {f"tls_{role}_{k}": file for role in ("client", "worker") for k, file in own.items()}
+    return _distributed().Security(require_encryption=True, tls_ca_file=str(tls.authority), **roles)
+
+
+def _grade_on_runner(job: Job) -> Graded:
+    return _distributed().get_worker().extensions["inside-fit"].grade(job)
+
+
+class ClusterRunners:
+    def __init__(self, client: Any, needs: dict[str, int], say: Say) -> None:
+        self._client, self._needs, self._say = client, needs, say
+        self._executor = client.get_executor(resources=needs, pure=False)
+
+    def _slots(self) -> int:
+        workers = self._client.scheduler_info(n_workers=-1).get("workers", {}).values()
+        return sum(int(min(w["resources"].get(need, 0) for need in self._needs)) for w in workers)
+
+    def capacity(self) -> int:
+        slots, deadline = self._slots(), time.monotonic() + RUNNER_SECONDS
+        wanted = " and ".join(need for need in self._needs if need != "slot")
+        if not slots:
+            self._say(
+                f"Waiting for a runner{wanted and f' ({wanted})'}: `autograder worker ADDRESS`."
+            )
+        while not slots:
+            if self._client.status != "running" or time.monotonic() > deadline:
+                raise InputError("There is no runner. What is graded is kept; run this again.")
+            time.sleep(0.5)
+            slots = self._slots()
+        return slots
+
+    def submit(self, job: Job) -> Future[Graded]:
+        return self._executor.submit(_grade_on_runner, job)
+
+
+@contextmanager
+def cluster_runners(
+    address: str, tls: Tls, choice: DeviceChoice, contained: bool, say: Say
+) -> Iterator[ClusterRunners]:
+    security = _security(address, tls, say)
+    try:
+        client = _distributed().Client(
+            address, security=security, timeout=CONNECT_SECONDS, set_as_default=False
+        )
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        raise InputError(f"Can't reach a Dask scheduler at {address}: {error}") from None
+    needs = [
+        "slot",
+        *["contained"] * contained,
+        *[choice.value] * (choice is not DeviceChoice.AUTO),
+    ]
+    with client:
+        yield ClusterRunners(client, dict.fromkeys(needs, 1), say)
+
+
+def join(address: str, tls: Tls, runners: LocalRunners, contained: bool, say: Say) -> None:
+    """Grades jobs until the scheduler goes."""
+    security, lanes = _security(address, tls, say), runners.capacity()
+    offers = ["slot", runners.slots[0].device.kind, *["contained"] * contained]
+
+    async def work() -> None:
+        worker = _distributed().Worker(
+            address,
+            nthreads=lanes,
+            resources=dict.fromkeys(offers, lanes),
+            security=security,
+            death_timeout=CONNECT_SECONDS,
+            memory_limit=0,
+            dashboard=False,
+        )
+        worker.extensions["inside-fit"] = runners
+        async with worker:
+            say(f"Joined {address}.")
+            await worker.finished()
+
+    import dask
+
+    # Dask's profiler would wake every 10 ms in the process that holds the clock.
+    with dask.config.set({"distributed.worker.profile.enabled": False}):
+        try:
+            asyncio.run(work())
+        except (OSError, ValueError, RuntimeError, TypeError) as error:
+            raise InputError(f"Can't join a Dask scheduler at {address}: {error}") from None

@@ -1,0 +1,1 @@
+"""From folders, archives and an LMS's file names to each student's attempts."""

@@ -1,0 +1,69 @@
+"""A look inside each file that was handed in: what it is, and when it arrived."""
+
+from datetime import UTC, datetime
+
+from autograder import limits
+from autograder.errors import InputError
+from autograder.intake.text import decode_text, read_bytes
+from autograder.notebooks.reading import load_notebook
+from autograder.notebooks.recognition import Recogniser
+from autograder.submissions.dates import parse_moment
+from autograder.submissions.layouts import TIMESTAMP, HandIn
+from autograder.submissions.listing import is_archive, is_zip
+from autograder.submissions.uploads import Attempt
+
+_FRAGMENT_BYTES = 1 * limits.MB
+_HAND_IN = "Hand in the notebook as an .ipynb file."
+
+
+def inspect(hand_in: HandIn, recogniser: Recogniser, expected: str) -> Attempt:
+    entry, name = hand_in.entry, hand_in.entry.parts[-1]
+    submitted_at, warnings = _arrival(hand_in)
+
+    def without_match(cause: str, *, damaged: bool = False, fragment: str = "") -> Attempt:
+        problem = f"{entry.shown} {cause}" if cause else ""
+        traces = frozenset(recogniser.by_fragment(fragment) if fragment else ())
+        return Attempt(hand_in, None, problem, damaged, traces, submitted_at, warnings)
+
+    if entry.problem:
+        return without_match(f"{entry.problem}.", damaged=entry.is_notebook or is_zip(name))
+    if entry.path is None or name.lower() == TIMESTAMP:
+        return without_match("")
+    if is_archive(name):
+        kind = "holds no notebook" if is_zip(name) else "is an archive, but not a ZIP"
+        return without_match(f"{kind}. {_HAND_IN}")
+    if not entry.is_notebook:
+        return without_match(f"is {_kind(name)}not a notebook. {_HAND_IN}")
+    try:
+        notebook, _ = load_notebook(entry.path)
+    except InputError as error:
+        return without_match(f"{error}.", damaged=True, fragment=entry.head(_FRAGMENT_BYTES))
+    if match := recogniser.match(notebook, hand_in.inner[-1], expected):
+        return Attempt(hand_in, match, submitted_at=submitted_at, warnings=warnings)
+    return without_match(
+        "is a notebook, but has neither the cells nor the answers of an assignment."
+    )
+
+
+def _arrival(hand_in: HandIn) -> tuple[datetime | None, tuple[str, ...]]:
+    text, stamp = hand_in.label.timestamp, hand_in.timestamp_file
+    try:
+        if stamp is not None:
+            if stamp.path is None:
+                raise ValueError(f"it {stamp.problem}")
+            try:
+                text = decode_text(read_bytes(stamp.path, limits.NOTE_BYTES)).strip("\0\x1a \t\r\n")
+            except InputError as error:
+                raise ValueError(f"it {error}") from None
+            if not text:
+                raise ValueError("it is empty")
+        # A time without a zone is UTC to nbgrader.
+        return parse_moment(text, UTC) if text else None, ()
+    except ValueError as error:
+        source = (stamp or hand_in.entry).shown
+        return None, (f"Lateness is unknown, as the timestamp in {source} is unreadable: {error}.",)
+
+
+def _kind(name: str) -> str:
+    kinds = {"html": "an HTML page, ", "pdf": "a PDF document, ", "py": "a Python script, "}
+    return kinds.get(name.lower().rpartition(".")[2], "")
