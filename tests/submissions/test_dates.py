@@ -1,4 +1,4 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, time
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -41,6 +41,31 @@ def test_each_spelling_gives_the_same_moment(text):
     assert parse_moment(text, CHICAGO) == datetime(2026, 1, 15, 18, tzinfo=UTC)
 
 
+@pytest.mark.parametrize("day", ["2026-10-15", "Oct 15 2026", "15.10.2026", "Thu, 10/15/2026"])
+@pytest.mark.parametrize(
+    ("rest", "expected"),
+    [
+        *((rest, "23:59:00-05:00") for rest in ["11.59 pm", "11.59pm", "23.59", "23h59", "2359"]),
+        ("11.59.30 p.m.", "23:59:30-05:00"),
+        ("23h59 +02:00", "23:59:00+02:00"),
+        ("17h", "17:00:00-05:00"),
+        ("- 17:00", "17:00:00-05:00"),
+        ("noon", "12:00:00-05:00"),
+        ("12 noon EST", "12:00:00-05:00"),
+        ("12 pm", "12:00:00-05:00"),
+        ("12 am", "00:00:00-05:00"),
+        ("-07:00", "23:59:59-07:00"),
+        ("-07", "23:59:59-07:00"),
+        ("+0200", "23:59:59+02:00"),
+        ("UTC+2", "23:59:59+02:00"),
+        ("PDT", "23:59:59-07:00"),
+    ],
+)
+def test_all_that_follows_the_day_is_read(day, rest, expected):
+    moment = parse_moment(f"{day} {rest}", CHICAGO, day_means=time(23, 59, 59))
+    assert moment.isoformat() == f"2026-10-15T{expected}"
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -59,6 +84,21 @@ def test_each_spelling_gives_the_same_moment(text):
         ("2026-11-01 01:30", "clocks change"),
         ("2026-03-08 02:30", "clocks change"),
         ("9" * 99, "not a date"),
+        ("2026011512", "not a date"),
+        ("2026-01-15 -05:00", "no time of day"),
+        ("2026-01-15-05:00", "a time or an offset"),
+        ("2026-01-15/16", "unclear"),
+        ("2026-01-15 midnight", "00:00 or 23:59"),
+        ("2026-01-15 10:00 11:00", "does not fit"),
+        ("2026-01-15 5pm 6pm", "does not fit"),
+        ("2026-01-15 11:59.30", "'30' does not fit"),
+        ("2026-01-15 30m", "'30' does not fit"),
+        ("Jan 15 2026 2026", "does not fit"),
+        ("Friday Jan 15 2026 12:00", "'Friday' does not fit"),
+        ("2026-01-15 11.5 pm", "Write it like"),
+        ("2026-01-15 13 am", "Write it like"),
+        ("2026-01-15 5:00 -0500 pm", "Write it like"),
+        ("2026-01-15 10:00 -0500 PST", "different time zones"),
     ],
 )
 def test_nothing_unclear_is_guessed(text, cause):
