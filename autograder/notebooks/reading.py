@@ -11,12 +11,19 @@ import nbformat
 
 from autograder import limits
 from autograder.errors import InputError
+from autograder.files import read_text
 from autograder.intake.records import Notebook
-from autograder.intake.text import decode_text, encoding_of, foreign_format, read_bytes
 
 NBGRADER_SCHEMA = 3
 _CELL_TYPES = ("code", "markdown", "raw")
 _SAVE_AGAIN = "Save the notebook from Jupyter as .ipynb and hand that in"
+# What students hand in under a notebook's name, by how it begins.
+_MISTAKES = {
+    "%PDF": "a PDF document",
+    "PK\x03\x04": "a ZIP archive or an Office document",
+    "<": "an HTML page",
+    "version https://git-lfs": "a Git LFS pointer",
+}
 
 
 def read_notebook(path: Path) -> tuple[Notebook, tuple[str, ...]]:
@@ -29,13 +36,9 @@ def read_notebook(path: Path) -> tuple[Notebook, tuple[str, ...]]:
 
 def load_notebook(path: Path) -> tuple[Notebook, tuple[str, ...]]:
     """As `read_notebook`, but an error's message continues a sentence that names the file."""
-    data = read_bytes(path, limits.FILE_BYTES)
-    if kind := foreign_format(data):
-        raise InputError(f"is {kind}, not a notebook. {_SAVE_AGAIN}")
-    warnings = []
-    if not (encoding := encoding_of(data)).startswith("utf"):
-        warnings.append(f"The file is not in UTF-8; it was read as {encoding}.")
-    document = _parse_json(decode_text(data))
+    text, assumed = read_text(path, limits.FILE_BYTES)
+    warnings = [assumed] if assumed else []
+    document = _parse_json(text)
     cells = _cells_of(document)
     if len(cells) > limits.CELLS:
         raise InputError(f"has too many cells: {len(cells):,}, and the limit is {limits.CELLS:,}")
@@ -73,17 +76,15 @@ def _parse_json(text: str) -> Any:
 
 
 def _why_not_json(text: str, error: json.JSONDecodeError) -> str:
-    head = text[:5000]
-    if re.match(r"<{7} ", text[error.pos : error.pos + 8]):
+    if text.startswith("<<<<<<< ", error.pos):
         return f"has an unresolved Git merge conflict on line {error.lineno}"
-    if head.startswith("<"):
-        return "is an HTML page, not a notebook"
-    if not head.startswith("{"):
-        if re.search(r"^(import |from \S+ import |def |class |#!|# In\[|# %%|print\()", head, re.M):
-            return "is a Python script, not a notebook"
-        return f"is {'binary data' if chr(0) in head else 'plain text'}, not a notebook"
-    rest = text[error.pos :]
-    if error.msg.startswith("Unterminated") or re.fullmatch(r"[\w\\.+-]{0,6}", rest):
+    if not re.match(r'{\s*("|<{7}|$)', text):
+        kind = next((kind for start, kind in _MISTAKES.items() if text.startswith(start)), "")
+        return (
+            f"is {kind}, not a notebook" if kind else f"is not a notebook: it begins {text[:30]!a}"
+        )
+    # All that is left is a part of a word, or a string that never ends.
+    if re.fullmatch(r'[\w\\.+-]{0,6}|"(?:[^"\\]++|\\.)*+\\?', text[error.pos :], re.DOTALL):
         return f"is truncated: its JSON breaks off on line {error.lineno}"
     return f"is damaged: its JSON is invalid on line {error.lineno} ({error.msg})"
 
@@ -114,7 +115,7 @@ def _cell(cell: Any, number: int) -> dict[str, Any]:
         source = "".join(source)
     if not isinstance(source, str):
         raise InputError(f"is damaged: the source of cell {number} is not text")
-    kind = str(cell.get("cell_type") or "code").lower()
+    kind = str(cell.get("cell_type") or "code").strip().lower()
     if kind == "heading":
         kind, source = "markdown", f"# {source}"
     rebuilt = {

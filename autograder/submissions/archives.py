@@ -15,7 +15,7 @@ from pathlib import Path
 
 from autograder import limits
 from autograder.errors import InputError
-from autograder.intake.text import too_large
+from autograder.files import too_large
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, struct.error)
 _DIRECTORY_BYTES_PER_ENTRY = 400

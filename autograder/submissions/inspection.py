@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from autograder import limits
 from autograder.errors import InputError
-from autograder.intake.text import decode_text, read_bytes
+from autograder.files import read_text
 from autograder.notebooks.reading import load_notebook
 from autograder.notebooks.recognition import Recogniser
 from autograder.submissions.dates import parse_moment
@@ -52,7 +52,7 @@ def _arrival(hand_in: HandIn) -> tuple[datetime | None, tuple[str, ...]]:
             if stamp.path is None:
                 raise ValueError(f"it {stamp.problem}")
             try:
-                text = decode_text(read_bytes(stamp.path, limits.NOTE_BYTES)).strip("\0\x1a \t\r\n")
+                text = read_text(stamp.path, limits.NOTE_BYTES)[0].strip("\0\x1a \t\r\n")
             except InputError as error:
                 raise ValueError(f"it {error}") from None
             if not text:

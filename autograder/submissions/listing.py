@@ -11,7 +11,7 @@ from pathlib import Path
 
 from autograder import limits
 from autograder.errors import InputError
-from autograder.intake.text import decode_text
+from autograder.files import decode
 from autograder.submissions.archives import Allowance, BadArchiveError, Member, unpack
 
 _LITTER = re.compile(
@@ -103,7 +103,9 @@ def is_archive(name: str) -> bool:
 
 def printable(name: str) -> str:
     """The same on every file system, and safe to print."""
-    name = unicodedata.normalize("NFC", decode_text(os.fsencode(name)) if _is_raw(name) else name)
+    if _is_raw(name):
+        name, _ = decode(os.fsencode(name), name)
+    name = unicodedata.normalize("NFC", name)
     if len(name) > _LONGEST_NAME:  # only an archive can hold one
         name = name[: _LONGEST_NAME - 20] + name[-20:]
     return "".join(c if c.isprintable() else f"%{ord(c):02X}" for c in name.replace("\xa0", " "))

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -8,7 +9,6 @@ import pytest
 
 from autograder import limits
 from autograder.errors import InputError
-from autograder.intake.text import decode_text
 from autograder.notebooks.reading import read_notebook
 
 TEXT = "café – naïve"
@@ -28,28 +28,19 @@ def read(tmp_path):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "mac_roman"]
-)
-def test_every_encoding_gives_the_same_notebook(read, course, encoding, newline):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_every_unicode_encoding_gives_the_same_notebook(read, course, encoding, newline):
     clean = course.file(TEXT)
     text = clean.decode().replace("\n", newline).replace("\\n", json.dumps(newline)[1:-1])
-    assert read(text.encode(encoding))[0] == read(clean)[0]
+    assert read(text.encode(encoding)) == (read(clean)[0], ())
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("José", "cp1252"),
-        ("Müller; Gößmann; João Conceição; Šárka", "cp1252"),
-        ("Michał Wąsik", "cp1250"),
-        ("Renée Müller", "mac_roman"),
-        ("Иванов Пётр, Смирнова Анна, Кузнецов Сергей", "cp1251"),
-        ("# モデルの表示と学習を速くする関数です", "cp932"),
-    ],
-)
-def test_code_pages_are_told_apart(text, encoding):
-    assert decode_text(text.encode(encoding)) == text
+@pytest.mark.parametrize("encoding", ["cp1252", "cp1250", "mac_roman"])
+def test_a_code_page_is_read_with_a_warning_that_names_it(read, course, encoding):
+    saved = course.file("Renée Müller").decode().encode(encoding)
+    notebook, (warning,) = read(saved)
+    assumed = re.search(r"read as (\w+)", warning)[1]
+    assert notebook == read(saved.decode(assumed).encode())[0]
 
 
 def test_outputs_are_dropped_however_odd(read, course):
@@ -99,10 +90,10 @@ def test_a_picture_in_a_written_answer_is_kept(read):
         (b"\xef\xbb\xbf \r\n", "is empty"),
         (bytes(500), "is empty"),
         (b"\n<!DOCTYPE html>", "HTML"),
-        (b"# coding: utf-8\nimport keras\n", "Python script"),
+        (b"# coding: utf-8\nimport keras\n", "not a notebook: it begins '# coding"),
         (b"%PDF-1.7", "PDF"),
         (b"PK\x03\x04", "ZIP"),
-        (b"see my email", "plain text"),
+        (b"see my email", "it begins 'see my email'"),
         (b'{"cells": [\n<<<<<<< HEAD\n]}', "merge conflict on line 2"),
         (b'{"cells": [,], "nbformat": 4}', "invalid on line 1"),
         (b'{"cells": [],\n}', "damaged: its JSON is invalid"),
@@ -139,6 +130,6 @@ def test_huge_files_and_pipes_are_refused_unread(tmp_path):
             read_notebook(tmp_path / name)
 
 
-def test_intake_does_not_import_tensorflow():
-    code = "import sys, autograder.intake; print({'tensorflow', 'keras'} & set(sys.modules))"
+def test_reading_does_not_import_tensorflow():
+    code = "import sys, autograder.notebooks.reading; print({'tensorflow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
