@@ -108,4 +108,4 @@ def _new_table(standings: list[Standing]) -> Table:
         students.setdefault(standing.student, row + ("",) * len(points))
     names = sorted(points)
     rows = ((_POINTS, "", "", "", "", *map(points.__getitem__, names)), *sorted(students.values()))
-    return Table((*_HEADINGS, *names), rows, lines=())
+    return Table((*_HEADINGS, *names), rows)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from autograder.errors import InputError
 from autograder.exports.matching import Person
-from autograder.exports.sheets import Column, Sheet, parse_points
+from autograder.exports.points import readings
+from autograder.exports.sheets import Column, Sheet
 from autograder.exports.spreadsheet import as_number
 from autograder.exports.tables import Table, read_table
 from autograder.gradebook.standings import Standing
@@ -49,11 +50,11 @@ def sheet(template: Path | None, standings: list[Standing], column: str | None) 
     maximum = table.column("Maximum Grade")
     if maximum is None:
         constant = [index for index in cells if len(cells[index]) == 1]
-        maximum = max((index for index in constant if parse_points(rows[0][index])), default=None)
+        maximum = max((i for i in constant if any(readings(rows[0][i]).values())), default=None)
     grade = table.column(column or "Grade")
     if grade is None and maximum is not None and not column:
         grade = maximum - 1
-        if any(row[grade] and parse_points(row[grade]) is None for row in rows):
+        if any(row[grade] and not readings(row[grade]) for row in rows):
             grade = None
     if grade is None:
         raise InputError(
@@ -62,6 +63,7 @@ def sheet(template: Path | None, standings: list[Standing], column: str | None) 
         )
     if maximum != grade + 1 and table.column("Maximum Grade") is None:
         maximum = None
+    out_of = next((row[maximum] for row in rows if row[maximum]), "") if maximum is not None else ""
     logins = [i for i in (email, *map(table.column, ("Username", "ID number"))) if i is not None]
     people = {
         index: Person(
@@ -79,7 +81,7 @@ def sheet(template: Path | None, standings: list[Standing], column: str | None) 
     return Sheet(
         table,
         people,
-        {assignment: Column(grade, "" if maximum is None else rows[0][maximum])},
+        {assignment: Column(grade, out_of)},
         warnings=[] if template else [warning],
         capped=True,
         verbatim=[table.column("Feedback comments")],
@@ -97,4 +99,4 @@ def _new_table(standings: list[Standing]) -> Table:
             "These submissions did not come from a Moodle download, so their participant ids are "
             f"not known. Give the worksheet with --template. {_DOWNLOAD}"
         )
-    return Table(_HEADINGS, rows, lines=())
+    return Table(_HEADINGS, rows)

@@ -18,8 +18,11 @@ _HEADINGS = {
 }
 
 
-def with_roster(standings: list[Standing], path: Path) -> list[Standing]:
-    """Fills in names, addresses and LMS ids, and adds the students who handed in nothing."""
+def with_roster(standings: list[Standing], path: Path) -> tuple[list[Standing], tuple[str, ...]]:
+    """Fills in names, addresses and LMS ids, and adds the students who handed in nothing.
+
+    Also gives the warnings about the file.
+    """
     table = read_table(path, [name for names in _HEADINGS.values() for name in names])
     columns = {field: table.column(*names) for field, names in _HEADINGS.items()}
     if columns["student"] is None:
@@ -39,7 +42,7 @@ def with_roster(standings: list[Standing], path: Path) -> list[Standing]:
         if key not in known
     ]
     everyone.sort(key=lambda standing: (standing.assignment, standing.student))
-    return [_described(s, listed.get(identifier(s.student))) for s in everyone]
+    return [_described(s, listed.get(identifier(s.student))) for s in everyone], table.warnings
 
 
 def _described(standing: Standing, cells: dict[str, str] | None) -> Standing:

@@ -1,10 +1,11 @@
 """Writing scores into an LMS's own file, and leaving the rest of it as it is."""
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from autograder.errors import InputError
 from autograder.exports.matching import Person, match_all
+from autograder.exports.points import decimal_mark, parse_points
 from autograder.exports.spreadsheet import as_csv, as_number, as_text
 from autograder.exports.tables import Table
 from autograder.gradebook.standings import Standing
@@ -40,13 +41,8 @@ class Filled:
     warnings: list[str] = field(default_factory=list)
 
 
-def parse_points(cell: str) -> float | None:
-    number = re.fullmatch(r"\d+([.,]\d+)?", cell)
-    return float(cell.replace(",", ".")) if number else None
-
-
 def fill(sheet: Sheet, standings: list[Standing]) -> Filled:
-    filled = Filled(warnings=list(sheet.warnings))
+    filled = Filled(warnings=[*sheet.table.warnings, *sheet.warnings])
     rows = [
         [cell if index in sheet.verbatim else as_text(cell) for index, cell in enumerate(row)]
         for row in sheet.table.rows
@@ -55,9 +51,9 @@ def fill(sheet: Sheet, standings: list[Standing]) -> Filled:
         members = [standing for standing in standings if standing.assignment == assignment]
         _fill_column(sheet, column, members, rows, filled)
     # UTF-8 with commas or semicolons, whatever a spreadsheet made of it: both LMSs read that.
-    dialect = sheet.table.dialect
-    text = as_csv([sheet.table.header, *rows], ";" if dialect.separator == ";" else ",")
-    filled.text = "\ufeff" * dialect.byte_order_mark + text
+    filled.text = as_csv([sheet.table.header, *rows], ";" if sheet.table.separator == ";" else ",")
+    if sheet.table.byte_order_mark:
+        filled.text = "\ufeff" + filled.text
     return filled
 
 
@@ -65,13 +61,28 @@ def _fill_column(
     sheet: Sheet, column: Column, standings: list[Standing], rows: list[list[str]], filled: Filled
 ) -> None:
     assignment, ours = standings[0].assignment, standings[0].max_score
-    theirs = parse_points(column.out_of) or ours
+    heading = sheet.table.header[column.index]
+    try:
+        theirs = parse_points(column.out_of or "0")
+    except ValueError as error:
+        raise InputError(
+            f"The template gives {heading!r} a maximum of {column.out_of!r}, which {error}."
+        ) from None
+    if ours and not theirs:
+        filled.warnings.append(
+            f"The template gives no points for {heading!r}, so the scores are out of {ours:g}."
+        )
+    theirs = theirs or ours
     scale = theirs / ours if ours and abs(theirs - ours) >= 0.01 else 1.0
     if scale != 1:
         filled.warnings.append(
-            f"{assignment} has {ours:g} points and {sheet.table.header[column.index]!r} has "
-            f"{theirs:g}, so the scores were scaled."
+            f"{assignment} has {ours:g} points and {heading!r} has {theirs:g}, "
+            "so the scores were scaled."
         )
+    # A spreadsheet saves a maximum of 12,00 as 12, and then only the other scores show the mark.
+    mark = decimal_mark(
+        column.out_of, *(cell for row in sheet.table.rows for cell in row[column.index :])
+    )
     matches = match_all(standings, sheet.people)
     for standing, match in zip(standings, matches, strict=True):
         if match.row is None:
@@ -89,8 +100,7 @@ def _fill_column(
         if sheet.capped and round(score, 2) > theirs:
             filled.warnings.append(f"{standing.label} was cut from {score:g} to the maximum.")
             score = theirs
-        decimal_mark = "," if "," in column.out_of else "."
-        rows[match.row][column.index] = as_number(round(score, 2)).replace(".", decimal_mark)
+        rows[match.row][column.index] = as_number(round(score, 2)).replace(".", mark)
         filled.scores += 1
     taken = {match.row for match in matches}
     filled.not_submitted += [

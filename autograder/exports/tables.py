@@ -1,36 +1,25 @@
-"""CSV files as people and spreadsheets save them, and writing one back in the same form."""
+"""CSV files as people and spreadsheets save them."""
 
+import codecs
 import csv
 import io
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from statistics import median_high
 
 from autograder import limits
 from autograder.errors import InputError
-from autograder.intake.text import (
-    decode_text,
-    encoding_of,
-    foreign_format,
-    has_byte_order_mark,
-    read_bytes,
-)
+from autograder.files import decode, read_bytes
 
 Row = tuple[str, ...]
-_Numbered = list[tuple[int, Row]]
 _SEPARATORS = ",;\t|"
 _ROWS_TO_JUDGE_BY = 50
-
-
-@dataclass(frozen=True)
-class Dialect:
-    separator: str = ","
-    encoding: str = "utf-8"
-    byte_order_mark: bool = False
-    newline: str = "\n"
+_END = "\0"
 
 
 @dataclass(frozen=True)
@@ -38,125 +27,102 @@ class Table:
     header: Row
     rows: tuple[Row, ...]
     """Each as wide as the header, with its cells stripped. Blank rows are left out."""
-    lines: tuple[int, ...]
+    lines: tuple[int, ...] = ()
     """The line of the file on which each row starts, for messages."""
-    titles: tuple[Row, ...] = ()
-    """What stood above the header."""
-    dialect: Dialect = Dialect()
+    separator: str = ","
+    byte_order_mark: bool = False
+    warnings: tuple[str, ...] = ()
 
     def column(self, *names: str) -> int | None:
         """The index of the first of `names` in the header, whatever its case and punctuation."""
         headings = [_key(heading) for heading in self.header]
         return next((headings.index(_key(n)) for n in names if _key(n) in headings), None)
 
-    def to_bytes(self, rows: Iterable[Sequence[str]] | None = None) -> bytes:
-        """`rows` (by default the header and the rows, without titles) in this table's dialect.
 
-        Text that the file's code page cannot hold turns the whole into UTF-8 with a mark.
-        """
-        dialect, text = self.dialect, io.StringIO()
-        writer = csv.writer(text, delimiter=dialect.separator, lineterminator=dialect.newline)
-        writer.writerows([self.header, *self.rows] if rows is None else rows)
-        try:
-            return ("\ufeff" * dialect.byte_order_mark + text.getvalue()).encode(dialect.encoding)
-        except UnicodeEncodeError:
-            return text.getvalue().encode("utf-8-sig", errors="replace")
-
-
-def read_table(path: Path, expect: Collection[str] = ()) -> Table:
-    """Read a CSV file. A row that holds one of the headings in `expect` is taken as the header."""
+def read_table(path: Path, expect: Collection[str]) -> Table:
+    """Read a CSV file. The row that holds most of the headings in `expect` is the header."""
     try:
-        return _parse(read_bytes(path, limits.TABLE_BYTES), {_key(name) for name in expect})
+        return _parse(Path(path), {_key(name) for name in expect})
     except InputError as error:
         raise InputError(f"{path} {error}.") from None
 
 
-def _parse(data: bytes, expected: set[str]) -> Table:
-    if kind := foreign_format(data):
-        raise InputError(f"is {kind}, not a CSV file. Save it as CSV")
+def _parse(path: Path, expected: set[str]) -> Table:
+    data = read_bytes(path, limits.TABLE_BYTES)
+    text, assumed = decode(data, path.name)
     # A name must equal itself whichever program saved it.
-    text = unicodedata.normalize("NFC", decode_text(data)).replace("\xa0", " ").rstrip("\x1a\0")
-    if "\0" in text or re.match(r"\s*<(!doctype|html|\?xml)", text, re.IGNORECASE):
+    text = unicodedata.normalize("NFC", text).replace("\xa0", " ").rstrip("\x1a\0")
+    if "\0" in text or text.lstrip().startswith(("<", "%PDF", "PK\x03", "{\\rtf")):
         raise InputError("is not a CSV file. Save it as CSV")
-    if not text.strip(f'{_SEPARATORS}" \r\n'):
+    if not re.search(r"\w", text):
         raise InputError("is empty")
-    if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', text, re.IGNORECASE):
-        separator, text = declared[1], text[declared.end() :]
-    else:
-        separator = max(_SEPARATORS, key=lambda candidate: _fit(text, candidate, expected))
-    rows = _split(text, separator)
-    if not rows:
-        raise InputError("is empty")
-    start = _header_index(rows, expected)
-    header = rows[start][1]
-    body = [(line, row) for line, row in rows[start + 1 :] if row != header]
+    # csv.Sniffer is misled by a title above the header, and by decimal commas.
+    tops = {separator: _top(text, separator) for separator in _SEPARATORS}
+    separator = max(tops, key=lambda candidate: _fit(tops[candidate], expected))
+    header, rows = _header(tops[separator], expected), list(_rows(text, separator))
+    start = [row for _, row in rows].index(header)
+    body = {line: row for line, row in rows[start:] if row != header}
     width = max(_extent(row) for _, row in rows[start:] if _extent(row) <= len(header))
     if width * len(body) > limits.TABLE_CELLS:
         raise InputError(f"is too large: it has over {limits.TABLE_CELLS:,} cells")
-    for line, row in body:
+    for line, row in body.items():
         if _extent(row) > width:
             raise InputError(
                 f"has {_extent(row)} cells on line {line}, but {width} headings. "
                 f"Put quotes around a value that contains {separator!r}"
             )
-    newline = re.search(r"\r\n|\n|\r", text)
     return Table(
         header=header[:width],
-        rows=tuple((row + ("",) * width)[:width] for _, row in body),
-        lines=tuple(line for line, _ in body),
-        titles=tuple(row for _, row in rows[:start]),
-        dialect=Dialect(
-            separator, encoding_of(data), has_byte_order_mark(data), newline[0] if newline else "\n"
-        ),
+        rows=tuple((row + ("",) * width)[:width] for row in body.values()),
+        lines=tuple(body),
+        separator=separator,
+        byte_order_mark=data.startswith((codecs.BOM_UTF8, codecs.BOM_LE, codecs.BOM_BE)),
+        warnings=(assumed,) if assumed else (),
     )
 
 
-def _split(text: str, separator: str, most: int | None = None) -> _Numbered:
-    ended = False
-
-    def lines() -> Iterable[str]:
-        nonlocal ended
-        yield from io.StringIO(text, newline="")
-        ended = True
-
-    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
-    rows: _Numbered = []
-    line = 1
+def _rows(text: str, separator: str) -> Iterator[tuple[int, Row]]:
+    # An open quotation mark swallows the last line. The reader's strict mode would notice that
+    # too, but it also refuses a space after a closing mark.
+    lines = io.StringIO(f"{text}\n{_END}", newline="")
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
     try:
         for cells in reader:
-            if ended:  # the reader ran off the end of the file in search of a closing quote
+            if cells == [_END]:
+                return
+            if cells and cells[-1].endswith(_END):
                 raise csv.Error("a quotation mark is never closed")
             if any(row := tuple(cell.strip() for cell in cells)):
-                rows.append((line, row))
-            if len(rows) == most:
-                break
+                yield line, row
             line = reader.line_num + 1
     except csv.Error as error:
-        if most is None:
-            raise InputError(f"cannot be read from line {line} on: {error}") from None
-    return rows
+        raise InputError(f"cannot be read from line {line} on: {error}") from None
 
 
-def _fit(text: str, separator: str, expected: set[str]) -> tuple[int, float, int]:
+def _top(text: str, separator: str) -> list[Row]:
+    top: list[Row] = []
+    with suppress(InputError):  # which a wrong separator can cause
+        top.extend(row for _, row in islice(_rows(text, separator), _ROWS_TO_JUDGE_BY))
+    return top
+
+
+def _fit(top: list[Row], expected: set[str]) -> tuple[int, int, int]:
     """The right separator shows the expected headings, and makes rows as wide as the header."""
-    rows = _split(text, separator, _ROWS_TO_JUDGE_BY)
-    if not rows:
-        return 0, 0.0, 0
-    start = _header_index(rows, expected)
-    header = rows[start][1]
-    matching = sum(len(row) == len(header) > 1 for _, row in rows[start:])
-    return len(expected & set(map(_key, header))), matching / len(rows), len(header)
+    header = _header(top, expected)
+    return _hits(header, expected), sum(len(row) == len(header) > 1 for row in top), len(header)
 
 
-def _header_index(rows: _Numbered, expected: set[str]) -> int:
-    top = [row for _, row in rows[:_ROWS_TO_JUDGE_BY]]
-    hits = [len(expected & set(map(_key, row))) for row in top]
-    if max(hits):
-        return hits.index(max(hits))
-    usual = median_high(map(_extent, top))
-    half = max(usual / 2, 1)
-    full = (i for i, row in enumerate(top) if _extent(row) >= usual and sum(map(bool, row)) > half)
-    return next(full, 0)
+def _header(top: list[Row], expected: set[str]) -> Row:
+    best = max(top, key=lambda row: _hits(row, expected), default=())
+    if not top or _hits(best, expected):
+        return best
+    # The headings are in another language. A title above them fills fewer cells than a row does.
+    usual = median_high(sum(map(bool, row)) for row in top)
+    return next(row for row in top if sum(map(bool, row)) >= usual)
+
+
+def _hits(row: Row, expected: set[str]) -> int:
+    return len(expected & set(map(_key, row)))
 
 
 def _extent(row: Row) -> int:

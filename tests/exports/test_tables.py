@@ -14,7 +14,7 @@ def text(separator):
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, expect=()):
+    def read(content, expect=("Student", "ID")):
         path = tmp_path / "table.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return read_table(path, expect)
@@ -25,11 +25,13 @@ def read(tmp_path):
 @pytest.mark.parametrize("separator", ",;\t|")
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-def test_a_table_is_read_and_written_back_as_it_was(read, separator, encoding, newline):
+def test_a_table_is_read_however_it_was_saved(read, separator, encoding, newline):
     saved = text(separator).replace("\n", newline).encode(encoding)
     table = read(saved)
     assert (table.header, table.rows, table.lines) == (HEADER, ROWS, (2, 3))
-    assert table.to_bytes() == saved
+    assert table.separator == separator
+    assert table.byte_order_mark == (encoding in ("utf-8-sig", "utf-16"))
+    assert len(table.warnings) == (1 if encoding == "cp1252" else 0)
 
 
 @pytest.mark.parametrize(
@@ -47,20 +49,21 @@ def test_a_table_is_read_and_written_back_as_it_was(read, separator, encoding, n
         text(",") + "Student,ID,Score\n",
     ],
 )
-def test_titles_blanks_and_padding_are_left_out(read, content):
-    table = read(content)
+@pytest.mark.parametrize("expect", [["Student", "ID"], ["in another language"]])
+def test_titles_blanks_and_padding_are_left_out(read, content, expect):
+    table = read(content, expect)
     assert (table.header, table.rows) == (HEADER, ROWS)
 
 
 def test_an_expected_heading_finds_the_header_below_a_wide_title(read):
     table = read("Course,CS 101\nSIS_user-id,Name\n1,Ann\n", expect=["SIS User ID"])
     assert (table.column("login", "sis user id"), table.column("login")) == (0, None)
-    assert table.titles == (("Course", "CS 101"),)
 
 
-def test_text_outside_the_code_page_is_not_lost(read):
-    table = read(text(",").encode("cp1252"))
-    assert table.to_bytes([["李"]]) == "李\n".encode("utf-8-sig")
+def test_an_assumed_encoding_is_named(read):
+    table = read("Student,ID\nJiří Dvořák,1\n".encode("cp1250"))
+    assert table.rows == (("Jiří Dvořák", "1"),)
+    assert "table.csv is not valid Unicode, so it was read as cp1250" in table.warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,79 @@
+from types import SimpleNamespace
+
+import pytest
+
+from autograder.errors import InputError
+from autograder.exports import canvas, moodle
+from autograder.exports.sheets import fill
+
+ANN = SimpleNamespace(
+    **dict.fromkeys(["email", "lms_user_id"], ""),
+    **{"assignment": "lab", "student": "ann", "label": "ann", "name": "Ann Lee", "lms_id": "41"},
+    score=1.0,
+    max_score=3.0,
+)
+CANVAS = "Student;ID;Section;lab (7);Quiz (8)\nPoints Possible;;;{};\nAnn Lee;41;Zoë;;{}\n"
+MOODLE = "ID;Name;Bewertung;Bestwertung;Kommentar\nTeilnehmer/in41;Ann Lee;;{};{}\n"
+
+
+@pytest.fixture(params=[(canvas, CANVAS), (moodle, MOODLE)], ids=["canvas", "moodle"])
+def export(request, tmp_path):
+    def export(maximum, other="", encoding="utf-8"):
+        lms, text = request.param
+        (tmp_path / "t.csv").write_text(text.format(maximum, other), encoding)
+        sheet = lms.sheet(tmp_path / "t.csv", [ANN], None)
+        filled = fill(sheet, [ANN])
+        return filled.text.splitlines()[-1].split(";")[sheet.columns["lab"].index], filled.warnings
+
+    return export
+
+
+@pytest.mark.parametrize(
+    ("maximum", "score"),
+    [
+        *((text, "333.33") for text in ["1000", "1,000.00", "1'000.00", "1’000", "1000.000"]),
+        *((text, "333,33") for text in ["1000,00", "1.000,00", "1 000,00", "1\u202f000,0"]),
+        ("1,00,000.00", "33333.33"),
+        ("1.000.000", "333333,33"),
+        ("0,750", "0,25"),
+    ],
+)
+def test_scores_are_scaled_and_keep_the_decimal_mark(export, maximum, score):
+    assert export(maximum)[0] == score
+
+
+@pytest.mark.parametrize("export", [(canvas, CANVAS)], indirect=True)
+def test_other_scores_show_the_mark_where_the_maximum_has_none(export):
+    assert export("10", other="7,25")[0] == "3,33"
+
+
+@pytest.mark.parametrize("maximum", ["1,000", "1.000"])
+def test_an_ambiguous_maximum_is_refused(export, maximum):
+    with pytest.raises(InputError, match="can mean 1 or 1000"):
+        export(maximum)
+
+
+@pytest.mark.parametrize("maximum", ["ten", "10 pts", "1,0,0", "-5", "1,000,00"])
+def test_an_unreadable_maximum_is_refused(export, maximum):
+    with pytest.raises(InputError, match=r"is not a number|Cannot find the grade column"):
+        export(maximum)
+
+
+@pytest.mark.parametrize("export", [(canvas, CANVAS)], indirect=True)
+@pytest.mark.parametrize("maximum", ["", "0.00"])
+def test_scores_that_cannot_be_scaled_get_a_warning(export, maximum):
+    score, warnings = export(maximum)
+    assert score == "1"
+    assert "the scores are out of 3" in warnings[-1]
+
+
+def test_an_assumed_encoding_reaches_the_exports_warnings(export):
+    assert "not valid Unicode" in export("3", other="é", encoding="cp1252")[1][0]
+
+
+WITH_A_GAP = "Identifier;Grade;Maximum Grade\nParticipant 40;;\nParticipant 41;;{}\n"
+
+
+@pytest.mark.parametrize("export", [(moodle, WITH_A_GAP)], indirect=True)
+def test_a_row_without_the_maximum_does_not_stop_the_scaling(export):
+    assert export("30")[0] == "10"
