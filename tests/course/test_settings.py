@@ -3,18 +3,27 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from autograder.course.settings import SETTINGS_TEMPLATE, read_settings
+from autograder.course.settings import (
+    SETTINGS_TEMPLATE,
+    AssignmentSettings,
+    Settings,
+    TaskSettings,
+    read_settings,
+)
 from autograder.errors import InputError
-from autograder.intake.records import AssignmentSettings, TaskSettings
 
-A = "03-train-on-batch"
-KNOWN = {A: ["fast_steps"]}
+A = "my-assignment"
+KNOWN = {A: ["my_task", "my_other_task"], "01-measuring": []}
+STEPS = "[{target = 1.5, points = 2}, {target = 4, points = 1}]"
 FILLED = re.sub(r"(?m)^# (?=\[|\S+ =)", "", SETTINGS_TEMPLATE)
 EXPECTED = AssignmentSettings(
     due=datetime(2026, 10, 3, 4, 59, tzinfo=UTC),
     late_penalty_per_day=0.1,
     extensions={"student-01": timedelta(days=2), "student-02": timedelta(days=6, minutes=1021)},
-    tasks={"fast_steps": TaskSettings(4, 6, 1.5, 5)},
+    tasks={
+        "my_task": TaskSettings(points=4, speed_points=6, target=1.5, stretch=5),
+        "my_other_task": TaskSettings(steps=((1.5, 2), (4, 1))),
+    },
 )
 
 
@@ -28,12 +37,14 @@ def read(tmp_path):
 
 
 def test_no_file_and_the_template_set_nothing(tmp_path, read):
-    assert read_settings(tmp_path / "new") == read(SETTINGS_TEMPLATE) == {}
+    assert read_settings(tmp_path / "new", KNOWN) == read(SETTINGS_TEMPLATE) == Settings()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_the_templates_examples_work_in_any_encoding(read, encoding):
-    assert read("# Zoë\r\n" + FILLED.replace("\n", "\r\n"), encoding) == {A: EXPECTED}
+    settings = read("# Zoë\r\n" + FILLED.replace("\n", "\r\n"), encoding)
+    assert settings.assignments == {A: EXPECTED}
+    assert len(settings.warnings) == (1 if encoding == "cp1252" else 0)
 
 
 @pytest.mark.parametrize(
@@ -47,39 +58,66 @@ def test_the_templates_examples_work_in_any_encoding(read, encoding):
         ('"2 days"', '"1 day, 24h"'),
         ("1.5", '"1,5x"'),
         (f"assignments.{A}", f"Assignments.{A.upper()}"),
+        (A, "My_Assignment"),
+        ("my_task", '"My task"'),
+        (STEPS, '[{Target = "4x", points = 1}, {target = 1.5, points = 2}]'),
+        (STEPS, '{"1.5x" = 2, "4x" = 1}'),
+        (STEPS, "{1.5 = 2, 4 = 1}"),
+        (STEPS, "[[1.5, 2], [4, 1]]"),
     ],
 )
 def test_other_clear_spellings_mean_the_same(read, old, new):
     assert old in FILLED
-    assert read(FILLED.replace(old, new)) == {A: EXPECTED}
+    assert read(FILLED.replace(old, new)).assignments == {A: EXPECTED}
 
 
 def test_a_bare_date_is_the_end_of_that_day_and_days_follow_the_clock(read):
     lines = ["due = 2026-10-31", "extensions.jane.doe = '2 days'"]
-    found = read("\n".join(["time_zone = 'America/Chicago'", f"[assignments.{A}]", *lines]))[A]
+    found = read("\n".join(["time_zone = 'America/Chicago'", f"[assignments.{A}]", *lines])).of(A)
     assert found.due == datetime(2026, 11, 1, 4, 59, 59, tzinfo=UTC)
     assert found.extensions == {"jane.doe": timedelta(hours=49)}
+
+
+def test_an_assignment_counts_as_the_course_does_unless_it_says_otherwise(read):
+    assert read("").of(A) == AssignmentSettings(counts="latest")
+    settings = read(f"counts = 'Best'\n[assignments.{A}]\ncounts = 'latest'")
+    assert [settings.of(name).counts for name in KNOWN] == ["latest", "best"]
+
+
+def test_steps_are_plain_pairs(read):
+    dumped = read(FILLED).of(A).tasks["my_other_task"].model_dump(exclude_none=True)
+    assert repr(dumped) == "{'steps': ((1.5, 2.0), (4.0, 1.0))}"
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("speed_points", "speed_pionts", "fast_steps.speed_pionts is unknown. Write speed_points"),
-        (A, "03-train-on-bach", f"Write {A}"),
-        ("tasks.fast_steps", "tasks.other", "tasks.other is unknown.*fast_steps"),
+        ("speed_points", "speed_pionts", "my_task: speed_pionts is unknown. Write speed_points"),
+        (A, "my-asignment", f"Write {A}"),
+        ("tasks.my_task", "tasks.zzz", "tasks.zzz is unknown.*my_task"),
+        ("my_other_task", "My-Task", "repeats my_task"),
+        ('"latest"', '"first"', 'counts: .* Write "latest" or "best"'),
+        ('counts = "latest"', "warnings = []", "warnings is unknown"),
+        ("stretch = 5", f"steps = {STEPS}", "steps replaces target and speed_points"),
+        (STEPS, f"{STEPS}\nstretch = 3", "below the target, 4"),
+        (STEPS, "[[4, 2], ['4x', 1]]", "same target"),
+        (STEPS, "[1.5, 4]", "steps: 1.5 is not a step"),
+        (STEPS, "[]", "not a step"),
+        (STEPS, "[{target = 2}]", "not a step"),
+        (STEPS, "[[2, -1]]", "not a number of points"),
         ("stretch = 5", "time_zone = 'UTC'", "top of the file"),
         ("stretch = 5", "Target = 5", "repeats target"),
         ("stretch = 5", "target = 5", "each key and each heading once"),
         ("stretch = 5", "stretch = 1.2", "below the target"),
-        ("points = 4", "points = -1", r"\.points is -1"),
-        ("points = 4", "points = true", r"\.points is True"),
-        ("1.5", "nan", "target is nan"),
-        ('"10%"', "10", "late_penalty_per_day is 10. Write a percentage"),
-        ('"2 days"', "2", "student-01 is 2, with no unit"),
-        ("2 days", "two days", "student-01 is 'two days'. Write a length"),
-        ("2026-10-09", "2026-09-09", "student-02 is before"),
+        ("points = 4", "points = -1", r"\.points: -1 is not"),
+        ("points = 4", "points = true", r"\.points: True is not"),
+        ("1.5", "nan", "target: nan is not"),
+        ('"10%"', "10", "late_penalty_per_day: 10 is unclear. Write a percentage"),
+        ('"2 days"', "2", "student-01, 2 has no unit"),
+        ("2 days", "two days", "student-01, 'two days' is unclear. Write a length"),
+        ("2026-10-09", "2026-09-09", "student-02, the date is before"),
         ("2026-10-02", "02/10/2026", "due: 02/10/2026 is ambiguous"),
-        ('"2026-10-02 23:59"', "Oct 2", "line 9.*quotes"),
+        ('"2026-10-02 23:59"', "Oct 2", "line 11.*quotes"),
         ('time_zone = "America/Chicago"', "", "due: .* set time_zone"),
         ("America/Chicago", "Central", "time_zone: 'Central' is not a time zone"),
         (f"[assignments.{A}.extensions]", "[[assignments.x]]", "x is unknown"),
@@ -94,4 +132,4 @@ def test_a_mistake_is_named_with_its_fix(read, old, new, message):
 def test_a_misnamed_file_is_not_silently_ignored(tmp_path):
     (tmp_path / "Course.toml.txt").write_text(FILLED)
     with pytest.raises(InputError, match="Rename it"):
-        read_settings(tmp_path)
+        read_settings(tmp_path, KNOWN)
