@@ -37,4 +37,4 @@ test-site: book
 
 lock: $(INSTALLED)
 	"$(BIN)/uv" pip compile pyproject.toml --quiet --universal --python-version 3.11 \
-		--extra book --extra cluster --extra dev --no-header --no-annotate -o requirements.lock
+		--extra book --extra cluster --extra jax --extra dev --no-header --no-annotate -o requirements.lock

@@ -76,3 +76,8 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_if_changed(path: Path, content: str) -> None:
+    if not path.is_file() or path.read_bytes() != content.encode(errors="replace"):
+        write_atomically(path, content)

@@ -1,4 +1,4 @@
-"""How much intake will read. Each limit lies well above real use: see docs/submissions.md."""
+"""How much is read. Each limit lies well above real use: see docs/submissions.md."""
 
 MB = 1024 * 1024
 
@@ -11,10 +11,8 @@ NOTE_BYTES = 1 * MB
 JSON_CONTAINERS = 5_000_000
 CELLS = 5_000
 SOURCE_LINES = 500_000
-CODE_CHARACTERS = 250_000
-CODE_LINES = 10_000
-"""Of one notebook; a semicolon counts as a line. Beyond either, the longest cells are not read."""
-SLICE_STEPS = 300_000
+COMPARED_CHARACTERS = 100_000
+"""A longer cell is run like any other, but is compared with others only as text."""
 
 DOWNLOAD_BYTES = 20_480 * MB
 DOWNLOAD_ENTRIES = 50_000

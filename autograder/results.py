@@ -13,6 +13,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 SCHEMA_VERSION = 1
+SET_BY_HAND = "set by hand"
+"""On pages, the `failure` of a task whose score the instructor has set."""
 
 
 class Verdict(StrEnum):
@@ -39,6 +41,17 @@ class Pair:
 
 
 @dataclass(frozen=True)
+class StepResult:
+    """One step of a task's speed points."""
+
+    target: float
+    """The target in force, after calibration."""
+    published_target: float
+    points: float
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
 class SpeedResult:
     """`speedup`, `low` and `high` are None where too few pairs were timed to give them."""
 
@@ -58,6 +71,8 @@ class SpeedResult:
     warm_up: Pair | None = None
     """The first rounds, with tracing and compiling. They are outside the verdict."""
     pairs: tuple[Pair, ...] = ()
+    steps: tuple[StepResult, ...] = ()
+    """Lowest first. `verdict` and `target` are those of the lowest."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +94,8 @@ class TaskResult:
     needs_review: bool = False
     private_detail: str = ""
     """For the instructor alone: it may describe a hidden case."""
+    reading: str = ""
+    """An address to read, where `chapter` is not one of the book's."""
 
     @property
     def own_speedup(self) -> float | None:
@@ -127,7 +144,11 @@ class SubmissionResult:
     """The secret seed of the inputs, in hexadecimal. For the instructor alone."""
     runner: Runner | None = None
     key: str = ""
-    """A digest of the submission and of the tasks. A result stands while its key does."""
+    """A digest of the work and of the tasks."""
+    attempt: int | None = None
+    """The number of the attempt that counts."""
+    final_score: float | None = None
+    """With manual grades and the late penalty, as exported. None unless the status is `graded`."""
 
 
 _SUBMISSION = TypeAdapter(SubmissionResult)

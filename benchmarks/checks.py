@@ -6,19 +6,19 @@ python -m benchmarks.checks [ASSIGNMENT or TASK ...]
 import sys
 import time
 
-from autograder import bundled
-from autograder.authoring.solutions import notebook_answers
+from autograder.assignments.catalog import Catalog
+from autograder.assignments.solutions import notebook_answers
+from autograder.authoring.samples import defined_by
 from autograder.engine.local import judge_here
-from autograder.tasks.catalog import assignments, find_task
-from tests.sample_answers import load
 
 
 def main(only: list[str]) -> None:
-    for assignment in assignments().values():
-        for answer in notebook_answers(assignment, bundled.SOLUTIONS):
-            if only and not {assignment.id, answer.task} & set(only):
+    for folder in Catalog.read().folders.values():
+        for answer in notebook_answers(folder):
+            if only and not {folder.id, answer.task} & set(only):
                 continue
-            task, function = find_task(answer.task)[1], load(answer)
+            task = folder.assignment.task(answer.task)
+            function = defined_by(answer, task.defines)
             start = time.perf_counter()
             result = judge_here(task, function, lambda file, line: "", answer.name == "starter")
             seconds, points = time.perf_counter() - start, f"{result.score:g}/{task.max_score:g}"

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,8 +11,13 @@ from pathlib import Path
 
 import psutil
 
+from autograder.assignments.catalog import Catalog
+from autograder.assignments.plans import plan_assignment
+from autograder.assignments.solutions import sample_answers
+from autograder.authoring.samples import answered, hand_in
 from autograder.results import SubmissionResult, from_json
-from tests.classroom import FIRST, THIRD, command, hand_in, notebook, sample
+
+FIRST, THIRD = "01-measuring", "03-train-on-batch"
 
 # For each kind of student, the sample answers that replace the references.
 MIXES = {
@@ -37,11 +43,16 @@ UNFINISHED = "def make_epoch(model):\n    raise NotImplementedError"
 
 
 def write_class(folder: Path, assignment: str, size: int) -> None:
-    mix = MIXES[assignment]
+    mix, own = MIXES[assignment], Catalog.read().find(assignment)
+    plan, samples = plan_assignment(own), {(a.task, a.name): a.source for a in sample_answers(own)}
     for number in range(size):
         names = mix[number % len(mix)].items()
-        answers = {task: sample(task, name) if name else UNFINISHED for task, name in names}
-        hand_in(folder, f"student-{number:03}", assignment, notebook(assignment, **answers))
+        answers = {task: samples[task, name] if name else UNFINISHED for task, name in names}
+        hand_in(folder, f"student-{number:03}", assignment, answered(plan, answers))
+
+
+def command(*arguments: object, module: str = "autograder") -> list[str]:
+    return [sys.executable, "-m", module, *map(str, arguments)]
 
 
 @dataclass

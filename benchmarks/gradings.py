@@ -2,32 +2,42 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
-from autograder import bundled
-from autograder.authoring.solutions import sample_answers
+from autograder.assignments.catalog import Catalog
+from autograder.assignments.plans import TaskPlan, plan_assignment
+from autograder.assignments.solutions import SampleAnswer, sample_answers
+from autograder.authoring.verify import sample_program
 from autograder.engine.trial import new_seed
-from autograder.intake.records import Program, Statement
 from autograder.results import TaskResult
 from autograder.runners.devices import DeviceChoice
-from autograder.runners.jobs import Job, TaskPlan
-from autograder.runners.pool import LocalRunners, local_runners
+from autograder.runners.jobs import Job
+from autograder.runners.pool import LocalRunners
 from autograder.sandbox.watch import Limits
-from autograder.tasks.catalog import find_task
+
+
+def timed_tasks(only: list[str]) -> Iterator[tuple[TaskPlan, dict[str, SampleAnswer]]]:
+    """Those of the assignments or tasks in `only`, or all, each with its answers by name."""
+    for folder in Catalog.read().folders.values():
+        for task in folder.assignment.tasks:
+            if task.speed and (not only or {folder.id, task.id} & set(only)):
+                answers = {a.name: a for a in sample_answers(folder) if a.task == task.id}
+                yield plan_assignment(folder).task_plan(task.id), answers
 
 
 @contextmanager
 def this_machine() -> Iterator[LocalRunners]:
-    with local_runners(DeviceChoice.AUTO, True, (), lambda text: print(text, file=sys.stderr)) as r:
-        print(f"{r.slots[0].runner.hardware}\n")
-        yield r
+    runners = LocalRunners(DeviceChoice.AUTO, True, (), lambda text: print(text, file=sys.stderr))
+    with closing(runners):
+        print(f"{runners.slot('tensorflow').runner.hardware}\n")
+        yield runners
 
 
-def gradings(runners: LocalRunners, plan: TaskPlan, names: list[str]) -> list[TaskResult]:
-    """One for each name of a sample answer, each in a fresh worker with a fresh seed."""
-    answers = sample_answers(find_task(plan.id)[0], bundled.SOLUTIONS)
-    programs = {a.name: Program((Statement(a.source, 1, 1),)) for a in answers if a.task == plan.id}
-    jobs = [Job(new_seed(), Limits(), ((plan, programs[name]),)) for name in names]
+def gradings(
+    runners: LocalRunners, plan: TaskPlan, answers: list[SampleAnswer]
+) -> list[TaskResult]:
+    """One for each answer, each in a fresh worker with a fresh seed."""
+    jobs = [Job(new_seed(), Limits(), sample_program(plan, answer), (plan,)) for answer in answers]
     return [future.result().tasks[0] for future in [runners.submit(job) for job in jobs]]
 
 

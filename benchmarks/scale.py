@@ -7,14 +7,18 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.classes import grade, write_class
-from tests.classroom import FIRST, hand_in, notebook
+from autograder.assignments.catalog import Catalog
+from autograder.assignments.plans import plan_assignment
+from autograder.authoring.samples import answered, hand_in
+from benchmarks.classes import FIRST, grade, write_class
 
 
 def overhead(folder: Path) -> float:
     """Seconds for each further submission whose three answers start a worker and fail at once."""
     empty = {"honest_timer": "time_call = None", "paired_speedup": "speedup = None"}
-    made = notebook(FIRST, eager_loop="make_epoch = None", **empty)
+    made = answered(
+        plan_assignment(Catalog.read().find(FIRST)), empty | {"eager_loop": "make_epoch = None"}
+    )
     for number in range(22):
         hand_in(folder / "empty", f"student-{number}", FIRST, made)
     return grade(folder / "empty", folder / "empty-course", folder / "calibrations").seconds_each(2)

@@ -5,12 +5,8 @@ python -m benchmarks.targets [--gradings N] [--all] [ASSIGNMENT or TASK ...]
 
 import argparse
 
-from autograder import bundled
-from autograder.authoring.solutions import sample_answers
-from autograder.grading.plans import timed_tasks
 from autograder.results import TaskResult
-from autograder.tasks.catalog import find_task
-from benchmarks.gradings import gradings, this_machine, verdict
+from benchmarks.gradings import gradings, this_machine, timed_tasks, verdict
 
 
 def summary(results: list[TaskResult]) -> str:
@@ -29,20 +25,14 @@ def main() -> None:
     options = parser.parse_args()
     with this_machine() as runners:
         print("| Task | Target | Stretch | Reference | Starter |\n|---|---|---|---|---|")
-        for plan in timed_tasks(bundled.SOLUTIONS):
-            assignment = find_task(plan.id)[0]
-            if options.only and not {assignment.id, plan.id} & set(options.only):
-                continue
+        for plan, answers in timed_tasks(options.only):
             names = ["reference", "starter"]
             if options.all:
-                own = (
-                    a for a in sample_answers(assignment, bundled.SOLUTIONS) if a.task == plan.id
-                )
-                names = [a.name for a in own if a.expect in ("right", "slow", "starter")]
-            results = gradings(runners, plan, names * options.gradings)
+                names = [n for n, a in answers.items() if a.expect in ("right", "slow", "starter")]
+            results = gradings(runners, plan, [answers[name] for name in names] * options.gradings)
             cells = [summary(results[i :: len(names)]) for i in range(len(names))]
             cells[2:] = [f"{name}: {cell}" for name, cell in zip(names, cells, strict=True)][2:]
-            goal = runners.slots[0].goal(plan)
+            goal = runners.slot(plan.task.framework).goal(plan)
             assert goal
             row = [f"`{plan.id}`", f"{goal.target:g}x", f"{goal.stretch:g}x", *cells]
             print(f"| {' | '.join(row)} |{goal.note and f' {goal.note}'}", flush=True)

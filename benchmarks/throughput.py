@@ -15,8 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.classes import grade, write_class
-from tests.classroom import THIRD, command
+from benchmarks.classes import THIRD, command, grade, write_class
 
 
 def stock(inbox: Path, course: Path) -> tuple[float, dict[str, float]]:

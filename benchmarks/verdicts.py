@@ -13,8 +13,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
-from benchmarks.gradings import gradings, this_machine, verdict
-from tests.classroom import task_plan
+from benchmarks.gradings import gradings, this_machine, timed_tasks, verdict
 
 SHOULD_MEET = {"copy_of_the_baseline": False, "calls_train_function": True}
 
@@ -33,9 +32,9 @@ def main() -> None:
     parser.add_argument("machines", nargs="*", default=["quiet", "busy"])
     parser.add_argument("--gradings", type=int, default=100)
     options = parser.parse_args()
-    plan = task_plan("fast_steps")
+    ((plan, answers),) = timed_tasks(["fast_steps"])
     with this_machine() as runners:
-        goal = runners.slots[0].goal(plan)
+        goal = runners.slot(plan.task.framework).goal(plan)
         assert goal
         print(f"Target {goal.target:g}x. {goal.note}\n")
         print("| Machine | Answer | Speedup | Met | Missed | Other | Mean pairs | Naive: wrong |")
@@ -43,7 +42,7 @@ def main() -> None:
         for machine in options.machines:
             for name, should_meet in SHOULD_MEET.items():
                 with busy_process() if machine == "busy" else nullcontext():
-                    results = gradings(runners, plan, [name] * options.gradings)
+                    results = gradings(runners, plan, [answers[name]] * options.gradings)
                 verdicts = [verdict(result) for result in results]
                 timed = [result.speed for result in results if result.speed and result.speed.pairs]
                 naive = [s.pairs[0].baseline / s.pairs[0].answer >= goal.target for s in timed]

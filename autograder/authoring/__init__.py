@@ -1,1 +1,1 @@
-"""solutions/ -> exercises/, and the student bundle."""
+"""For authors: build notebooks from solutions/, test that they are sound, and bundle them."""

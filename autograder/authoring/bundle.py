@@ -1,22 +1,24 @@
-"""What students get: the notebooks, and an installable copy of the package with nothing private."""
+"""What students get: some assignments, and an installable package with nothing of the others."""
 
 import io
 import json
-import shutil
-import tempfile
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 
-import nbformat
-
 import autograder
 from autograder import bundled
+from autograder.assignments.catalog import Catalog, Folder
+from autograder.assignments.notebooks import published_handout
+from autograder.authoring.build import leaks, students_files
 from autograder.errors import InputError
 from autograder.files import write_atomically
-from autograder.intake.records import Notebook
-from autograder.tasks.catalog import assignments
+from autograder.notebooks.records import Notebook
+from autograder.trees import files_in, read_files
+
+Released = Sequence[tuple[Folder, Notebook]]
+"""Assignments, each with its notebook as students get it."""
 
 _PYPROJECT = """\
 [build-system]
@@ -34,12 +36,14 @@ scripts = {{ autograder = "autograder.cli:main" }}
 packages = ["autograder"]
 """
 _README = """\
-Inside fit(): the assignments. You need Python 3.11 or later. In this folder:
+Inside fit(): the assignments. You need Python 3.11 or later. The first time, run in this folder:
 
     python -m venv .venv
     source .venv/bin/activate        (Windows: .venv\\Scripts\\activate)
     pip install ./package
-    jupyter lab notebooks
+
+Then open the notebooks with `jupyter lab notebooks`. In later weeks, activate the same environment:
+you don't have to install again. Keep each notebook in its folder, with the files beside it.
 
 Run a notebook's check cells as you go, or all at once with `autograder check NOTEBOOK`.
 Hand in the .ipynb file.
@@ -47,46 +51,70 @@ Hand in the .ipynb file.
 
 
 def start(folder: Path) -> list[tuple[Path, bool]]:
-    """Each notebook's path, and whether it was written. One that exists is left as it is."""
+    """Each notebook's path, and whether it was written. A file that exists is left as it is."""
     outcomes = []
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for id in assignments():
-            path = folder / id / f"{id}.ipynb"
+        for name, original in files_in(bundled.EXERCISES).items():
+            path = folder / name
             if new := not (path.exists() or path.is_symlink()):
-                write_atomically(path, bundled.exercise(id).read_bytes())
-            outcomes.append((path, new))
+                write_atomically(path, original.read_bytes())
+            if original == bundled.exercise(original.parent.name):
+                outcomes.append((path, new))
     except OSError as error:
         raise InputError(f"Can't write the notebooks into {folder}: {error.strerror}.") from None
     return outcomes
 
 
-def write_package(folder: Path) -> None:
+def as_published(folders: Sequence[Folder]) -> Released:
+    return [(folder, published_handout(folder).notebooks[folder.id]) for folder in folders]
+
+
+def chosen(catalog: Catalog, ids: Sequence[str], need_solutions: bool) -> list[Folder]:
+    """Those with these ids, or else all."""
+    ids = ids or [
+        *catalog.problems,
+        *(i for i, f in catalog.folders.items() if f.private or not need_solutions),
+    ]
+    return [catalog.find(id) for id in dict.fromkeys(ids)]
+
+
+def _under(folder: str, files: Mapping[str, bytes]) -> dict[str, bytes]:
+    return {f"{folder}/{name}": content for name, content in files.items()}
+
+
+def _exercises(released: Released) -> dict[str, bytes]:
+    own = (_under(folder.id, students_files(folder, notebook)) for folder, notebook in released)
+    return {name: content for files in own for name, content in files.items()}
+
+
+def package(released: Released) -> dict[str, bytes]:
     """Made from the installed package, so it works without a checkout."""
-    package = folder / "autograder"
-    left_out = shutil.ignore_patterns(".*", "__pycache__", "solutions", "exercises")
-    shutil.copytree(Path(autograder.__file__).parent, package, ignore=left_out)
-    for id in assignments():
-        copy = package / "bundled" / bundled.exercise(id).relative_to(bundled.EXERCISES.parent)
-        write_atomically(copy, bundled.exercise(id).read_bytes())
+    files = files_in(Path(autograder.__file__).parent)
+    engine = {
+        n: p
+        for n, p in files.items()
+        if not n.startswith(("bundled/exercises/", "bundled/solutions/"))
+    }
     needs = [need for need in metadata.requires("inside-fit") or () if "extra ==" not in need]
+    tasks = [task for folder, _ in released for task in folder.assignment.tasks]
+    needs += sorted({task.adapter.module for task in tasks} - {"numpy", "tensorflow"})
     text = _PYPROJECT.format(version=metadata.version("inside-fit"), dependencies=json.dumps(needs))
-    write_atomically(folder / "pyproject.toml", text)
+    return {
+        "pyproject.toml": text.encode(),
+        **_under("autograder", read_files(engine)),
+        **_under("autograder/bundled/exercises", _exercises(released)),
+    }
 
 
-def write_bundle(out: Path, notebooks: Mapping[str, Notebook]) -> None:
+def write_bundle(out: Path, released: Released) -> None:
+    if leaked := [leak for folder, _ in released if folder.private for leak in leaks(folder, {})]:
+        raise InputError(" ".join(leaked))
+    files = {"README.txt": _README.encode()}
+    files |= _under("package", package(released)) | _under("notebooks", _exercises(released))
     content = io.BytesIO()
-    with tempfile.TemporaryDirectory() as temporary:
-        root = Path(temporary)
-        write_package(root / "package")
-        write_atomically(root / "README.txt", _README)
-        for id, notebook in notebooks.items():
-            write_atomically(root / "notebooks" / id / f"{id}.ipynb", nbformat.writes(notebook))
-        with zipfile.ZipFile(
-            content, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False
-        ) as archive:
-            for path in sorted(root.rglob("*")):
-                archive.write(path, "inside-fit" / path.relative_to(root))
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in sorted(_under("inside-fit", files).items()):
+            archive.writestr(name, data)
     try:
         write_atomically(out, content.getvalue())
     except OSError as error:

@@ -1,36 +1,25 @@
 """Measured numbers as text, for tables and for gluing into prose."""
 
-import math
 from collections.abc import Iterable, Sequence
 
 from IPython.display import Markdown, display
 
+from autograder import text
 from autograder.timing import Comparison, Interval
 
 GLUE_PREFIX = "application/papermill.record/"
 """Marks an output that MyST-NB stores for the `glue:text` role and that no notebook shows."""
 
-_UNITS = ((3600, "h"), (60, "min"), (1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
-
-
-def _rounded(value: float, digits: int = 2) -> str:
-    """At least `digits` significant digits, and never an exponent."""
-    if value == 0 or not math.isfinite(value):
-        return f"{value:g}"
-    magnitude = math.floor(math.log10(abs(float(f"{value:.{digits}g}"))))
-    return f"{value:,.{max(digits - 1 - magnitude, 0)}f}"
-
 
 def duration(seconds: float | Interval) -> str:
     """`1.4 ms`. Of an interval, the median."""
     value = seconds.median if isinstance(seconds, Interval) else float(seconds)
-    size, unit = next((u for u in _UNITS if abs(value) >= u[0]), _UNITS[-1])
-    return f"{_rounded(value / size)}\N{NO-BREAK SPACE}{unit}"
+    return text.duration(value).replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def _ratio(value: float) -> str:
     # Near 1 the second decimal is the finding.
-    return _rounded(value, 3 if 1 <= value < 2 else 2)
+    return text.rounded(value, 3 if 1 <= value < 2 else 2)
 
 
 def times(ratio: float | Comparison) -> str:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-_HERE = Path(__file__).parent
+_HERE = Path(__file__).resolve().parent
 _ROOT = _HERE if (_HERE / "exercises").is_dir() else _HERE.parent.parent
 
 EXERCISES = _ROOT / "exercises"
@@ -13,3 +13,8 @@ SOLUTIONS = _ROOT / "solutions"
 def exercise(assignment: str) -> Path:
     """The notebook that students open."""
     return EXERCISES / assignment / f"{assignment}.ipynb"
+
+
+def demos() -> dict[str, Path]:
+    """By assignment, the description of its sample class."""
+    return {path.parent.name: path for path in SOLUTIONS.glob("*/demo.toml")}

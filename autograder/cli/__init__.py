@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from autograder.cli import authors, instructors, runners, students
+from autograder.cli import authors, instructors, runners, scores, students
 from autograder.cli.shared import say
 from autograder.errors import InputError
 
@@ -24,11 +24,12 @@ for panel, commands in {
         instructors.bundle,
         instructors.grade,
         instructors.regrade,
-        instructors.report,
-        instructors.export,
+        scores.pick,
+        scores.report,
+        scores.export,
     ),
     "Runners": (runners.doctor, runners.calibrate, runners.worker),
-    "Authors": (authors.build,),
+    "Authors": (authors.new, authors.verify, authors.build),
 }.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)

@@ -1,12 +1,33 @@
-"""The command that authors of assignments use."""
+"""The commands that authors of assignments use."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from autograder import bundled
-from autograder.cli.shared import say
+from autograder.cli import shared
+from autograder.cli.shared import say, solutions_folder
+from autograder.errors import InputError
+from autograder.runners.devices import DeviceChoice
+from autograder.text import printable
+
+
+def new(
+    assignment: Annotated[str, typer.Argument(help="Its id, such as 21-mine.")],
+    framework: Annotated[
+        str, typer.Option(help="numpy, tensorflow, jax, torch, keras-jax or keras-torch.")
+    ] = "tensorflow",
+    solutions: Annotated[Path, typer.Option(help="The private folder.")] = Path("solutions"),
+) -> None:
+    """Write a small working timed assignment into solutions/, to edit into your own."""
+    from autograder.assignments.template import write_template
+
+    if bundled.exercise(assignment).exists():
+        raise InputError(f"The package already has an assignment {assignment}. Choose another id.")
+    print(f"Wrote {write_template(solutions, assignment, framework)}.")
+    print(f"Edit it, and then run `autograder verify {assignment}` and `autograder build`.")
 
 
 def build(
@@ -23,3 +44,29 @@ def build(
     if problems:
         raise typer.Exit(1)
     print("exercises/ is up to date.")
+
+
+def verify(
+    assignments: Annotated[
+        list[str] | None, typer.Argument(help="By default, all in the private folder.")
+    ] = None,
+    solutions: shared.Solutions = None,
+    device: shared.Device = DeviceChoice.AUTO,
+    no_containment: shared.NoContainment = False,
+) -> None:
+    """Say whether assignments are sound: their sample answers, speed targets and tolerances."""
+    from autograder.assignments.catalog import Catalog, private_folders
+    from autograder.authoring.verify import verify as remarks_on
+    from autograder.runners.pool import LocalRunners
+
+    private, problems = solutions_folder(solutions).resolve(), 0
+    ids = assignments or [folder.name for folder in private_folders(private)]
+    if not ids:
+        raise InputError(f"{private} holds no assignment. Make one with `autograder new`.")
+    folders = list(map(Catalog.read(private).find, ids))
+    with closing(LocalRunners(device, not no_containment, (private,), say)) as runners:
+        for remark in (remark for folder in folders for remark in remarks_on(folder, runners)):
+            print(f"{'ok ' if remark.sound else 'FIX'} {printable(remark.text)}", flush=True)
+            problems += not remark.sound
+    print(f"Not sound. Lines to fix: {problems}." if problems else f"Sound: {', '.join(ids)}.")
+    raise typer.Exit(1 if problems else 0)

@@ -9,8 +9,10 @@ from typing import Annotated
 from typer import Option
 
 from autograder import bundled
+from autograder.errors import InputError
 from autograder.results import SubmissionResult, to_json
 from autograder.runners.devices import DeviceChoice
+from autograder.text import printable
 
 _LIMITS, _CLUSTER = "Containment and limits", "Cluster"
 
@@ -32,7 +34,7 @@ NoContainment = Annotated[
 ]
 TimeLimit = Annotated[
     float | None,
-    Option(min=1, help="Seconds for one round (30) or one ordinary cell.", rich_help_panel=_LIMITS),
+    Option(min=1, help="Seconds for one cell or one round (30).", rich_help_panel=_LIMITS),
 ]
 MemoryLimit = Annotated[
     int, Option(min=1024, help="MB of resident memory for one answer.", rich_help_panel=_LIMITS)
@@ -51,13 +53,13 @@ TlsKey = Annotated[Path | None, Option(help="This machine's key.", rich_help_pan
 
 
 def solutions_folder(given: Path | None) -> Path:
+    if given and not given.is_dir():
+        raise InputError(f"{given} is not a folder. --solutions takes the course's private folder.")
     return given or (Path("solutions") if Path("solutions").is_dir() else bundled.SOLUTIONS)
 
 
 def say(text: str) -> None:
     """On stderr, which leaves stdout to the results. The text may quote a student's file name."""
-    from autograder.report.wording import printable
-
     print(printable(text), file=sys.stderr, flush=True)
 
 

@@ -17,16 +17,25 @@ def start(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     print(f'Open them with: jupyter lab "{folder}"')
 
 
-def check(notebook: Path, as_json: Json = False) -> None:
+def check(
+    notebook: Path,
+    as_json: Json = False,
+    time_limit: Annotated[
+        float,
+        typer.Option(
+            min=1, help="Seconds for one cell. One round of an answer gets three times that."
+        ),
+    ] = 30,
+) -> None:
     """Check your notebook on the public cases. Exits with 0 only on full marks."""
     from rich.console import Console
 
-    from autograder.report import print_task
+    from autograder.report.terminal import print_task
     from autograder.selfcheck.whole import check_notebook
 
     console = Console(stderr=as_json)
-    say("Starting TensorFlow, which takes a few seconds.")
-    result = check_notebook(notebook, lambda task: print_task(console, task))
+    say("Running your notebook from the top. This takes a few seconds for each task.")
+    result = check_notebook(notebook, lambda task: print_task(console, task), time_limit)
     for line in filter(None, (result.message, *result.warnings)):
         say(line)
     if as_json:

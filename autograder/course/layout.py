@@ -11,7 +11,7 @@ from autograder.errors import InputError
 
 CONFIG_FILE = "nbgrader_config.py"
 CONFIG_TEMPLATE = """\
-# nbgrader's settings for this course. Edit freely: the autograder never rewrites this file.
+# nbgrader's settings for this course. Edit freely: the autograder never rewrites your changes.
 # Due dates, late penalties, points and targets are in course.toml.
 import os
 
@@ -20,14 +20,22 @@ c = get_config()  # noqa: F821
 c.CourseDirectory.root = os.path.dirname(os.path.abspath(__file__))
 c.CourseDirectory.course_id = "inside-fit"
 
-# Seconds per cell. A test cell imports TensorFlow, compiles, and times many rounds.
+# Seconds per cell. A test cell compiles, and times many rounds.
 c.Execute.timeout = 300
 
 # The stock columns, with late penalties up to date and no zero for a score that isn't known.
 c.ExportApp.plugin_class = "autograder.gradebook.plugins.Export"
 
-# The stock steps, except that an answer cell of this course's own keeps its starter code and
-# gets no stub. Your own assignments get the usual stub.
+# A feedback page is written anew each time, with the late penalty of the latest manual grades.
+c.GenerateFeedback.force = True
+c.GenerateFeedback.preprocessors = [
+    "autograder.gradebook.plugins.Refresh",
+    "nbgrader.preprocessors.GetGrades",
+    "nbconvert.preprocessors.CSSHTMLHeaderPreprocessor",
+]
+
+# The stock steps, except that an answer cell of a timed assignment keeps its starter code and
+# gets no stub. Ordinary assignments get the usual stub.
 c.GenerateAssignment.preprocessors = [
     "nbgrader.preprocessors.IncludeHeaderFooter",
     "nbgrader.preprocessors.InstantiateTests",
@@ -90,13 +98,23 @@ class Layout:
     def autograded(self, student: str, assignment: str) -> Path:
         return self._folder(self.nbgrader.autograded_directory, _component(student), assignment)
 
+    def feedback(self, student: str, assignment: str) -> Path:
+        return self._folder(self.nbgrader.feedback_directory, _component(student), assignment)
+
+    def attempts(self, student: str, assignment: str) -> Path:
+        return _own(self.root / "attempts", student, assignment, "")
+
     def result(self, student: str, assignment: str) -> Path:
-        folder = self.root / "results" / _component(assignment or UNMATCHED)
-        return folder / f"{_component(student)}.json"
+        return _own(self.root / "results", student, assignment, ".json")
 
     def report(self, student: str, assignment: str) -> Path:
-        folder = self.root / "reports" / _component(assignment or UNMATCHED)
-        return folder / f"{_component(student)}.html"
+        return _own(self.root / "reports", student, assignment, ".html")
+
+    def class_report(self, anonymous: bool = False) -> Path:
+        return self.root / "reports" / ("class-anonymous.html" if anonymous else "class.html")
+
+    def memo(self, student: str, assignment: str, kind: str) -> Path:
+        return _own(self.bookkeeping / kind, student, assignment, ".json")
 
     def source_assignments(self) -> list[str]:
         before, after = str(self.source("*")).rsplit("*", 1)
@@ -105,6 +123,10 @@ class Layout:
 
     def _folder(self, step: str, student: str, assignment: str) -> Path:
         return Path(self.nbgrader.format_path(step, student, _component(assignment)))
+
+
+def _own(folder: Path, student: str, assignment: str, suffix: str) -> Path:
+    return folder / _component(assignment or UNMATCHED) / f"{_component(student)}{suffix}"
 
 
 def _component(name: str) -> str:

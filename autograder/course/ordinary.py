@@ -11,8 +11,7 @@ import nbformat
 from nbgrader import preprocessors, utils
 from traitlets.config import Config
 
-from autograder.gradebook.masters import Master
-from autograder.intake.records import Notebook
+from autograder.notebooks.records import Master, Notebook
 from autograder.notebooks.restore import assemble, restore
 from autograder.results import TaskResult
 
@@ -37,6 +36,15 @@ def prepare(submitted: Notebook | None, master: Master, config: Config) -> Noteb
         missing=submitted is None, ignored_stderr=ignoring.pattern if ignoring.enabled else ""
     )
     return notebook
+
+
+def with_outputs(notebook: Notebook, outputs: Mapping[int, list[Any]]) -> Notebook:
+    """A copy with these outputs, which are by cell number."""
+    executed = copy.deepcopy(notebook)
+    for number, cell in enumerate(executed.cells, 1):
+        if cell.cell_type == "code":
+            cell.outputs = copy.deepcopy(outputs.get(number, []))
+    return executed
 
 
 def is_missing(notebook: Notebook) -> bool:

@@ -7,10 +7,10 @@ from typing import Protocol
 
 from autograder.engine import scoring
 from autograder.engine.diagnosis import diagnose
+from autograder.engine.spec import Case, Task
 from autograder.engine.stage import Side
 from autograder.engine.trial import Draws, Trial, Wrong, round_size
 from autograder.results import TaskResult, Verdict
-from autograder.tasks.spec import Case, Task
 from autograder.timing.calibration import Goal
 from autograder.timing.pairing import Budget, Comparison, sample_until
 
@@ -27,6 +27,10 @@ class Venue(Protocol):
         """Inside this, nothing else of ours runs on the device."""
 
 
+def _verdicts(timed: Comparison, goal: Goal) -> set[Verdict]:
+    return {timed.verdict(target) for target in goal.targets}
+
+
 class _Judging:
     def __init__(self, task: Task, goal: Goal | None, venue: Venue, seed: str) -> None:
         self.task, self.goal, self.venue = task, goal, venue
@@ -41,7 +45,7 @@ class _Judging:
             first = [trial.check(case) for case in task.cases][0]  # noqa: RUF015
             if goal and goal.size is None and baseline:
                 goal = self.goal = replace(goal, size=round_size(task, baseline, self.draws))
-            size = goal.size if goal and not goal.waived else None
+            size = goal.size if goal and goal.targets else None
             if size and not (task.timed_case in task.cases and task.timed_case["size"] == size):
                 first = trial.pair(task.timed_case, size)
             for case in hidden:
@@ -53,17 +57,17 @@ class _Judging:
                 return scoring.earned(task, scoring.speed_result(task, goal, Comparison(())))
             self.secret_stage = "in a timed round, after earlier rounds had passed" * bool(hidden)
             timed = self._time(trial, goal, self.venue.budgets[0], Comparison((), first))
-            met = timed.verdict(goal.target) is Verdict.MET
-            diagnosis = () if met else diagnose(trial.observe(size))
+            observed = {} if _verdicts(timed, goal) == {Verdict.MET} else trial.observe(size)
         for budget in self.venue.budgets[1:]:
-            if timed.verdict(goal.target) is Verdict.INCONCLUSIVE:
+            if Verdict.INCONCLUSIVE in _verdicts(timed, goal):
                 with self.venue.sides(fresh=True) as sides:
                     trial = Trial(task, *sides, self.draws)
                     trial.pair(task.timed_case, size)
                     timed = self._time(trial, goal, budget, timed)
-        speed = scoring.speed_result(task, goal, timed)
-        diagnosis = () if speed.verdict is Verdict.MET else diagnosis
-        return replace(scoring.earned(task, speed), diagnosis=diagnosis)
+        result = scoring.earned(task, scoring.speed_result(task, goal, timed))
+        if _verdicts(timed, goal) == {Verdict.MET}:
+            return result
+        return replace(result, diagnosis=diagnose(observed, isinstance(task.chapter, int)))
 
     def _time(self, trial: Trial, goal: Goal, budget: Budget, so_far: Comparison) -> Comparison:
         assert goal.size
@@ -71,7 +75,7 @@ class _Judging:
             pairs = sample_until(
                 trial.pairs(goal.size),
                 budget,
-                lambda timed: timed.settles(goal.target, goal.stretch),
+                lambda timed: all(timed.settles(target, goal.stretch) for target in goal.targets),
                 so_far.pairs,
             )
         return Comparison(pairs, so_far.warm_up)

@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from autograder.results import SpeedResult, TaskResult, Verdict
-from autograder.tasks.catalog import find_task
-from autograder.tasks.spec import Task
+from autograder.engine.spec import Task
+from autograder.results import SpeedResult, StepResult, TaskResult, Verdict
 from autograder.timing.calibration import Goal
 from autograder.timing.interval import MIN_SAMPLES
 from autograder.timing.pairing import Comparison
@@ -12,24 +11,40 @@ from autograder.timing.pairing import Comparison
 _UNTOUCHED = "This is still the starter code, which earns no points."
 
 
+def published_goal(task: Task) -> Goal | None:
+    """The task's targets without any calibration."""
+    if task.speed is None:
+        return None
+    first, *higher = (Goal(step.target, task.speed.stretch) for step in task.speed.all_steps)
+    return replace(first, higher=tuple(higher))
+
+
 def speed_result(task: Task, goal: Goal, timed: Comparison | None = None) -> SpeedResult:
     """`not_run` without `timed`."""
     assert task.speed
+
+    def verdict(step: Goal) -> Verdict:
+        if timed is None:
+            return Verdict.NOT_RUN
+        return Verdict.WAIVED if step.waived else timed.verdict(step.target)
+
+    steps = tuple(
+        StepResult(step.target, published.target, published.points, verdict(step))
+        for step, published in zip(goal.steps, task.speed.all_steps, strict=True)
+    )
     untimed = SpeedResult(
-        Verdict.NOT_RUN,
+        verdict(goal),
         goal.target,
         published_target=task.speed.target,
         stretch=goal.stretch,
         note=goal.note,
+        steps=steps,
     )
-    if timed is None:
+    if timed is None or not goal.targets:
         return untimed
-    if goal.waived:
-        return replace(untimed, verdict=Verdict.WAIVED)
     assert len(timed.pairs) >= MIN_SAMPLES
     return replace(
         untimed,
-        verdict=timed.verdict(goal.target),
         speedup=timed.speedup,
         low=timed.low,
         high=timed.high,
@@ -40,11 +55,17 @@ def speed_result(task: Task, goal: Goal, timed: Comparison | None = None) -> Spe
     )
 
 
+def described(result: TaskResult, task: Task) -> TaskResult:
+    """With the task's title and chapter, which can change without a regrade."""
+    if isinstance(task.chapter, str):
+        return replace(result, title=task.title, chapter=None, reading=task.chapter)
+    return replace(result, title=task.title, chapter=task.chapter, reading="")
+
+
 def _nothing(task: Task, goal: Goal | None, message: str) -> TaskResult:
-    goal = goal or (Goal(task.speed.target, task.speed.stretch) if task.speed else None)
+    goal = goal or published_goal(task)
     speed = speed_result(task, goal) if goal else None
-    chapter = find_task(task.id)[0].chapter
-    return TaskResult(task.id, False, 0.0, task.max_score, message, speed, task.title, chapter)
+    return described(TaskResult(task.id, False, 0.0, task.max_score, message, speed), task)
 
 
 def lost(
@@ -63,16 +84,19 @@ def earned(task: Task, speed: SpeedResult | None) -> TaskResult:
     right = replace(_nothing(task, None, "Right."), correct=True, score=task.max_score, speed=speed)
     if speed is None:
         return right
-    if speed.verdict is Verdict.WAIVED:
+    if speed.speedup is None:
         return replace(right, message="Right. The speed target is waived on this hardware.")
-    against = f"{speed.speedup:.3g}x against a {speed.target:g}x target"
-    if speed.verdict is Verdict.MET:
-        stretch = " That meets the stretch target too." * (speed.stretch_verdict is Verdict.MET)
-        return replace(right, message=f"Right, and {against}.{stretch}")
-    right = replace(right, score=float(task.points))
-    if speed.verdict is Verdict.MISSED:
+    short = [step for step in speed.steps if step.verdict not in (Verdict.MET, Verdict.WAIVED)]
+    against = f"{speed.speedup:.3g}x against a {(short or speed.steps[-1:])[0].target:g}x target"
+    if not short:
+        message = f"Right, and {against}."
+        if speed.stretch_verdict is Verdict.MET:
+            message += " That meets the stretch target too."
+        return replace(right, message=message)
+    right = replace(right, score=task.max_score - sum(step.points for step in short))
+    if all(step.verdict is Verdict.MISSED for step in short):
         return replace(right, message=f"Right, but {against}.", failure="too slow")
-    message = f"Right, but {against} is too close to call, so the speed points are undecided."
+    message = f"Right, but {against} is too close to call, so those speed points are undecided."
     return replace(right, message=message, needs_review=True)
 
 

@@ -1,35 +1,18 @@
 """Running one side of a task, answer or baseline, in the process that holds it."""
 
 import json
-import re
-import traceback
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Protocol
 
-from autograder.tasks.checks import Data, as_data
-from autograder.tasks.spec import BrokenContract, Case, Player, Task
-
-Locate = Callable[[str, int], str]
-"""A file name and line -> "cell 4, line 2" if that is the student's code, else ""."""
-
-_FRAME = re.compile(r'File "([^"\n]+)", line (\d{1,9})')
-
-
-class SideFailed(Exception):
-    """A side gave no result."""
-
-    def __init__(self, kind: str, what: str, detail: str = "", where: str = "") -> None:
-        super().__init__(f"{what}{f' ({where})' if where else ''}. {detail}".strip())
-        self.kind = kind
-        self.what = what
-        """Completes "Your answer ...". Like `where`, it is safe to show for a hidden case."""
-        self.detail = detail
-        self.where = where
+from autograder.engine.checks import Data, as_results
+from autograder.engine.spec import Case, Player, Task
+from autograder.sandbox.failures import Locate, SideFailed, failure_of
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Played:
+    """One round of one side."""
+
     results: Data
     seconds: float
 
@@ -37,7 +20,7 @@ class Outcome:
 class Side(Protocol):
     """An answer or a baseline, wherever it runs. Both methods raise SideFailed."""
 
-    def run(self, case: Case, seed: int, inputs: Data) -> Outcome: ...
+    def run(self, case: Case, seed: int, inputs: Data) -> Played: ...
 
     def observe(self, case: Case, seed: int, inputs: Data) -> dict[str, int]: ...
 
@@ -46,7 +29,7 @@ class Stage:
     """Keeps a player for each case, so that each is set up and traced once."""
 
     def __init__(self, task: Task, function: Any) -> None:
-        self._task, self._function = task, function
+        self._task, self._function, self._framework = task, function, task.adapter
         self._players: dict[str, Player] = {}
 
     def prepare(self, case: Case, seed: int) -> None:
@@ -55,16 +38,22 @@ class Stage:
             self._players[key] = self._task.drive(self._function, case)
         self._player = self._players[key]
         self._player.reset(seed)
+        self._framework.wait()
 
     def play(self, inputs: Data) -> Data:
-        return as_data(self._player.play(inputs))
+        values = self._player.play(inputs)
+        results = as_results({name: self._framework.to_host(v) for name, v in values.items()})
+        self._framework.wait()  # Or work left in the queue would slow the other side's round.
+        return results
 
     def observe(self, inputs: Data) -> dict[str, int]:
-        from autograder.probes import observe
+        return self._framework.observe(lambda: self.play(inputs))
 
-        with observe() as seen:
-            self.play(inputs)
-        return asdict(seen)
+    def failure(self, error: BaseException, locate: Locate) -> SideFailed:
+        failed = failure_of(error, locate)
+        if self._framework.is_out_of_memory(error):
+            failed.kind = "memory"
+        return failed
 
 
 def own_answer(task: Task, answer: Any) -> Any:
@@ -72,32 +61,3 @@ def own_answer(task: Task, answer: Any) -> Any:
     if answer is not None and answer is task.baseline:
         return lambda *arguments, **options: answer(*arguments, **options)
     return answer
-
-
-def frames_in(text: str) -> list[tuple[str, int]]:
-    return [(file, int(line)) for file, line in _FRAME.findall(text)]
-
-
-def frames_of(error: BaseException) -> list[tuple[str, int]]:
-    """Innermost first. AutoGraph moves the student's frames from the traceback to the message."""
-    called = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
-    return [*called, *frames_in(_text(error))][::-1]
-
-
-def _text(error: BaseException) -> str:
-    return "".join(traceback.format_exception_only(error)).partition(": ")[2]
-
-
-def summary_of(error: BaseException) -> str:
-    """The message without AutoGraph's stack and Keras's list of call arguments."""
-    text = re.sub(r"\x1b\[[0-9;]*m", "", _text(error))
-    if text.startswith("in user code:"):
-        text = re.split(r"\n {4}[\w.]+(?:Error|Exception): ", text, maxsplit=1)[-1]
-    return " ".join(text.partition("Arguments received by")[0].split())[:600]
-
-
-def failure_of(error: BaseException, locate: Locate) -> SideFailed:
-    if isinstance(error, BrokenContract):
-        return SideFailed("contract", "broke the task's contract", summary_of(error))
-    where = next(filter(None, (locate(*frame) for frame in frames_of(error))), "")
-    return SideFailed("error", f"raised {type(error).__name__}", summary_of(error), where)

@@ -9,10 +9,11 @@ from itertools import count
 
 import numpy as np
 
-from autograder.engine.stage import Side, SideFailed
+from autograder.engine.checks import Data, as_data, first_mismatch
+from autograder.engine.spec import Case, Task
+from autograder.engine.stage import Side
 from autograder.results import Pair
-from autograder.tasks.checks import Data, as_data, first_mismatch
-from autograder.tasks.spec import Case, Task
+from autograder.sandbox.failures import SideFailed
 from autograder.timing.pairing import run_pair
 
 MIN_ROUND_SECONDS = 0.05

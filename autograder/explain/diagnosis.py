@@ -23,11 +23,12 @@ from autograder.explain.measurements import Split
 from autograder.explain.progress import Progress
 from autograder.explain.projection import Plan, project
 from autograder.explain.report import CHAPTERS, Cause, Finding, Report
-from autograder.explain.sampling import Limits, take_sample
+from autograder.explain.sampling import SampleTimes, take_sample
 from autograder.explain.state import preserved
 from autograder.explain.training import Training, read_call
 from autograder.explain.trials import try_fix
-from autograder.explain.views import counted, duration
+from autograder.explain.views import counted
+from autograder.text import duration
 
 _WORTH_TRYING = 0.1
 _SHORTEST_TRIAL = 2.0
@@ -95,7 +96,7 @@ def _diagnose(
     clock.stage("sampling the training")
     # Up to twice as long where the fixes can spare it, so that a slow spell weighs less.
     sampling = min(max(seconds, clock.budget - _KEPT_FOR_FIXES), 2 * seconds)
-    sample = take_sample(training, Limits(sampling, sampling / 3, sampling / 8), clock.tick)
+    sample = take_sample(training, SampleTimes(sampling, sampling / 3, sampling / 8), clock.tick)
 
     clock.stage("reading the data alone")
     total = sample.total()

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from autograder.explain.measurements import KERAS, STEPS, Sample, Scan, Split, Unit
 from autograder.explain.projection import Plan, Projection
 from autograder.explain.report import Cause
-from autograder.explain.views import counted, duration
+from autograder.explain.views import counted
+from autograder.text import duration
 
 FEW_STALLS = 6
 """Traces or compiles that a healthy `fit` needs: training and validation, full and last batches."""

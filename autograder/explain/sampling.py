@@ -24,7 +24,7 @@ _FEWEST_STEPS = 2
 
 
 @dataclass(frozen=True)
-class Limits:
+class SampleTimes:
     """Seconds. The very first step, which traces, counts towards none of them."""
 
     sample: float
@@ -99,7 +99,7 @@ def _old_objects_frozen() -> Iterator[None]:
         gc.unfreeze()
 
 
-def take_sample(training: Training, limits: Limits, tick: Callable[[], None]) -> Sample:
+def take_sample(training: Training, limits: SampleTimes, tick: Callable[[], None]) -> Sample:
     training.install()
     arguments = {name: opened(value) for name, value in training.arguments.items()}
     # Validate at once, so that a rare validation is measured too.
@@ -127,7 +127,7 @@ class _Recorder(keras.callbacks.Callback):
     def __init__(
         self,
         training: Training,
-        limits: Limits,
+        limits: SampleTimes,
         tick: Callable[[], None],
         seen: Observed,
         made: list[Epochs],

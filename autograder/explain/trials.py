@@ -9,15 +9,15 @@ from autograder.explain.measurements import Split
 from autograder.explain.progress import Progress
 from autograder.explain.projection import Projection, project
 from autograder.explain.report import Cause
-from autograder.explain.sampling import Limits, take_sample
+from autograder.explain.sampling import SampleTimes, take_sample
 from autograder.explain.training import Training
 from autograder.results import Pair
 from autograder.timing import Comparison
 from autograder.timing.interval import MIN_SAMPLES
 from autograder.timing.pairing import run_pair
 
-_ROUND = Limits(sample=0.06, epoch=0.03, validation=0.015, fewest_epochs=2)
-_SHORTEST_ROUND = Limits(sample=1e-9, epoch=0, validation=0, fewest_epochs=2)
+_ROUND = SampleTimes(sample=0.06, epoch=0.03, validation=0.015, fewest_epochs=2)
+_SHORTEST_ROUND = SampleTimes(sample=1e-9, epoch=0, validation=0, fewest_epochs=2)
 _MOST_PAIRS = 11
 
 

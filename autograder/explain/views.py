@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from autograder.report.style import STYLE
+from autograder.text import duration
 
 if TYPE_CHECKING:
     from autograder.explain.report import Finding, Report
@@ -20,21 +21,10 @@ _SHOWN = 0.005
 _EXPLAINED = 0.05
 
 
-def duration(seconds: float) -> str:
-    for unit, size, below in (
-        ("µs", 1e-6, 1e-3),
-        ("ms", 1e-3, 1),
-        ("s", 1, 120),
-        ("min", 60, 7200),
-    ):
-        if seconds < below:
-            return f"{_figures(seconds / size)} {unit}"
-    return f"{_figures(seconds / 3600)} h"
-
-
 def counted(number: float, noun: str) -> str:
-    plural = "es" if noun == "batch" else "s"
-    return f"{number:,.0f} {noun}{plural * (round(number) != 1)}"
+    if round(number) != 1:
+        noun += "es" if noun == "batch" else "s"
+    return f"{number:,.0f} {noun}"
 
 
 def _figures(value: float) -> str:
@@ -103,7 +93,7 @@ def figure(report: "Report") -> Figure:
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(visible=False, axis="y")
         axes.set_xlabel("Share of the projected time")
-        bound = "at least " * report.at_least
+        bound = "at least " if report.at_least else ""
         axes.set_title(f"Where {bound}{duration(report.projected_seconds)} of training go")
     return picture
 

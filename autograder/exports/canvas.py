@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
+from autograder.course.final import Final
 from autograder.errors import InputError
 from autograder.exports.matching import Person
 from autograder.exports.sheets import Column, Sheet
 from autograder.exports.spreadsheet import as_number
 from autograder.exports.tables import Table, read_table
-from autograder.gradebook.standings import Standing
 
 _HEADINGS = ("Student", "ID", "SIS User ID", "SIS Login ID", "Section")
 _LOGINS = ("SIS User ID", "SIS Login ID", "Integration ID")
@@ -16,8 +16,8 @@ _POINTS = "Points Possible"
 _TITLE_AND_ID = re.compile(r"(.*?)\s*\(\d+\)")
 
 
-def sheet(template: Path | None, standings: list[Standing], column: str | None) -> Sheet:
-    table = read_table(template, _HEADINGS) if template else _new_table(standings)
+def sheet(template: Path | None, finals: list[Final], column: str | None) -> Sheet:
+    table = read_table(template, _HEADINGS) if template else _new_table(finals)
     ids, section = table.column("ID"), table.column("Section")
     names = [i for i in map(table.column, ("Student", "LastName", "FirstName")) if i is not None]
     if ids is None or section is None or not names:
@@ -33,7 +33,7 @@ def sheet(template: Path | None, standings: list[Standing], column: str | None) 
             points = row
         elif any(row[i] for i in (ids, *logins)):
             people[index] = Person(row[ids], name, tuple(row[i] for i in logins))
-    assignments = sorted({standing.assignment for standing in standings})
+    assignments = sorted({final.assignment for final in finals})
     if template:
         candidates = {
             index: heading
@@ -99,13 +99,13 @@ def _words(title: str) -> str:
     return f" {' '.join(word.lstrip('0') or '0' for word in words)} "
 
 
-def _new_table(standings: list[Standing]) -> Table:
-    points = {standing.assignment: as_number(standing.max_score) for standing in standings}
+def _new_table(finals: list[Final]) -> Table:
+    points = {final.assignment: as_number(final.max_score) for final in finals}
     students: dict[str, tuple[str, ...]] = {}
-    for standing in sorted(standings, key=lambda standing: not standing.lms_id):
-        lms_id = standing.lms_id or standing.lms_user_id
-        row = (standing.name or standing.student, lms_id, "", standing.student, "")
-        students.setdefault(standing.student, row + ("",) * len(points))
+    for final in sorted(finals, key=lambda final: not final.lms_id):
+        lms_id = final.lms_id or final.lms_user_id
+        row = (final.name or final.student, lms_id, "", final.student, "")
+        students.setdefault(final.student, row + ("",) * len(points))
     names = sorted(points)
     rows = ((_POINTS, "", "", "", "", *map(points.__getitem__, names)), *sorted(students.values()))
     return Table((*_HEADINGS, *names), rows)

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from autograder.files import write_atomically
-from autograder.report import printable, task_view
+from autograder.report.task import task_view
 from autograder.report.wording import points
 from autograder.results import Status, SubmissionResult, from_json
+from autograder.text import printable
 
 _NOT_GRADED = (
     "This upload could not be graded. Check that it holds your notebook. If it does, the fault "

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from autograder.gradebook.standings import Standing
+from autograder.course.final import Final
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Person:
 
 
 @dataclass(frozen=True)
-class Match:
+class RowMatch:
     row: int | None
     remark: str = ""
     """Why there is no row, or why this one deserves a look."""
@@ -34,13 +34,13 @@ def identifier(text: str) -> str:
     return number[1] if number else text.strip().casefold()
 
 
-def match_all(standings: list[Standing], people: Mapping[int, Person]) -> list[Match]:
-    """For the standings of one assignment, in their order."""
+def match_all(finals: list[Final], people: Mapping[int, Person]) -> list[RowMatch]:
+    """For the finals of one assignment, in their order."""
     rows = _Rows(people)
-    matches = [rows.match(standing) for standing in standings]
+    matches = [rows.match(final) for final in finals]
     claims = Counter(match.row for match in matches if match.row is not None)
     return [
-        Match(None, f"shares the row of {people[match.row].name!r} with another submission")
+        RowMatch(None, f"shares the row of {people[match.row].name!r} with another submission")
         if match.row is not None and claims[match.row] > 1
         else match
         for match in matches
@@ -58,35 +58,35 @@ class _Rows:
             for kind, key in keys:
                 self._index.setdefault((kind, identifier(key)), set()).add(row)
 
-    def match(self, standing: Standing) -> Match:
+    def match(self, final: Final) -> RowMatch:
         keys = [
-            ("id", standing.lms_id),
-            ("login", standing.email),
-            ("id", standing.lms_user_id),
-            ("login", standing.lms_user_id),
+            ("id", final.lms_id),
+            ("login", final.email),
+            ("id", final.lms_user_id),
+            ("login", final.lms_user_id),
         ]
         # An id from the LMS that isn't in its file means a student who left, not a namesake.
-        if not standing.lms_id:
-            keys += [(kind, standing.student) for kind in ("login", "mailbox", "id")]
-            keys += [("name", "".join(_words(name))) for name in (standing.name, standing.student)]
+        if not final.lms_id:
+            keys += [(kind, final.student) for kind in ("login", "mailbox", "id")]
+            keys += [("name", "".join(_words(name))) for name in (final.name, final.student)]
         for kind, key in keys:
             rows = self._index.get((kind, identifier(key)), set()) if key else set()
             if len(rows) > 1:
-                return Match(None, f"fits {len(rows)} rows")
+                return RowMatch(None, f"fits {len(rows)} rows")
             for row in rows:
                 person = self._people[row]
-                if kind == "id" and person.id_is_per_assignment and _differ(standing, person):
-                    return Match(
+                if kind == "id" and person.id_is_per_assignment and _differ(final, person):
+                    return RowMatch(
                         None,
                         f"has the id of {person.name!r}. Is this another assignment's worksheet?",
                     )
                 by_name = f"was matched to {person.name!r} by name alone"
-                return Match(row, by_name if kind == "name" else "")
-        return Match(None, "has no row")
+                return RowMatch(row, by_name if kind == "name" else "")
+        return RowMatch(None, "has no row")
 
 
-def _differ(standing: Standing, person: Person) -> bool:
-    ours, theirs = _spellings(standing.name), _spellings(person.name)
+def _differ(final: Final, person: Person) -> bool:
+    ours, theirs = _spellings(final.name), _spellings(person.name)
     return bool(ours and theirs) and not ours & theirs
 
 

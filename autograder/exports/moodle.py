@@ -3,13 +3,13 @@
 import re
 from pathlib import Path
 
+from autograder.course.final import Final
 from autograder.errors import InputError
 from autograder.exports.matching import Person
 from autograder.exports.points import readings
 from autograder.exports.sheets import Column, Sheet
 from autograder.exports.spreadsheet import as_number
 from autograder.exports.tables import Table, read_table
-from autograder.gradebook.standings import Standing
 
 _HEADINGS = ("Identifier", "Full name", "Grade", "Maximum Grade", "Last modified (grade)")
 _PARTICIPANT = re.compile(r"[^\d@]+(\d+)")
@@ -17,14 +17,14 @@ _ADDRESS = re.compile(r"\S+@\S+")
 _DOWNLOAD = "Use 'Download grading worksheet' on the assignment's page."
 
 
-def sheet(template: Path | None, standings: list[Standing], column: str | None) -> Sheet:
-    assignment, *others = sorted({standing.assignment for standing in standings})
+def sheet(template: Path | None, finals: list[Final], column: str | None) -> Sheet:
+    assignment, *others = sorted({final.assignment for final in finals})
     if others:
         raise InputError(
             "A Moodle worksheet is for one assignment. "
             f"Choose with --assignment: {', '.join([assignment, *others])}."
         )
-    table = read_table(template, _HEADINGS) if template else _new_table(standings)
+    table = read_table(template, _HEADINGS) if template else _new_table(finals)
     ids = table.column("Identifier") or 0
     participants = {
         index: match[1]
@@ -76,7 +76,7 @@ def sheet(template: Path | None, standings: list[Standing], column: str | None) 
     }
     warning = (
         "Without a template the worksheet is in English, and takes the assignment to have "
-        f"{standings[0].max_score:g} points in Moodle. Otherwise, give Moodle's with --template."
+        f"{finals[0].max_score:g} points in Moodle. Otherwise, give Moodle's with --template."
     )
     return Sheet(
         table,
@@ -88,11 +88,11 @@ def sheet(template: Path | None, standings: list[Standing], column: str | None) 
     )
 
 
-def _new_table(standings: list[Standing]) -> Table:
+def _new_table(finals: list[Final]) -> Table:
     rows = tuple(
-        (f"Participant {standing.lms_id}", standing.name, "", as_number(standing.max_score), "-")
-        for standing in standings
-        if standing.lms_id.isdecimal()
+        (f"Participant {final.lms_id}", final.name, "", as_number(final.max_score), "-")
+        for final in finals
+        if final.lms_id.isdecimal()
     )
     if not rows:
         raise InputError(

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
+from autograder.course.final import Final
+from autograder.course.lateness import Deadline
 from autograder.errors import InputError
 from autograder.exports.matching import identifier
 from autograder.exports.tables import read_table
-from autograder.gradebook.standings import Standing
 
 _HEADINGS = {
     "student": ("student_id", "id", "username", "login", "student"),
@@ -18,7 +19,7 @@ _HEADINGS = {
 }
 
 
-def with_roster(standings: list[Standing], path: Path) -> tuple[list[Standing], tuple[str, ...]]:
+def with_roster(finals: list[Final], path: Path) -> tuple[list[Final], tuple[str, ...]]:
     """Fills in names, addresses and LMS ids, and adds the students who handed in nothing.
 
     Also gives the warnings about the file.
@@ -34,23 +35,28 @@ def with_roster(standings: list[Standing], path: Path) -> tuple[list[Standing], 
             raise InputError(f"{path} has no student id on line {line}.")
         if listed.setdefault(identifier(cells["student"]), cells) != cells:
             raise InputError(f"{path} lists {cells['student']!r} a second time on line {line}.")
-    known = {identifier(standing.student) for standing in standings}
-    everyone = standings + [
-        Standing(model.assignment, cells["student"], model.max_score, due=model.due)
-        for model in {standing.assignment: standing for standing in standings}.values()
+    known = {identifier(final.student) for final in finals}
+    everyone = finals + [
+        Final(
+            model.assignment,
+            cells["student"],
+            model.max_score,
+            deadline=Deadline(model.deadline.due),
+        )
+        for model in {final.assignment: final for final in finals}.values()
         for key, cells in listed.items()
         if key not in known
     ]
-    everyone.sort(key=lambda standing: (standing.assignment, standing.student))
+    everyone.sort(key=lambda final: (final.assignment, final.student))
     return [_described(s, listed.get(identifier(s.student))) for s in everyone], table.warnings
 
 
-def _described(standing: Standing, cells: dict[str, str] | None) -> Standing:
+def _described(final: Final, cells: dict[str, str] | None) -> Final:
     if cells is None:
-        return standing
+        return final
     return replace(
-        standing,
-        name=cells["name"] or f"{cells['first']} {cells['last']}".strip() or standing.name,
-        email=cells["email"] or standing.email,
-        lms_user_id=cells["lms_user_id"] or standing.lms_user_id,
+        final,
+        name=cells["name"] or f"{cells['first']} {cells['last']}".strip() or final.name,
+        email=cells["email"] or final.email,
+        lms_user_id=cells["lms_user_id"] or final.lms_user_id,
     )

@@ -1,19 +1,17 @@
 """Scores on their way out: a plain CSV file, or Canvas's or Moodle's own file filled in."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 
-from autograder.course.directory import Course
-from autograder.course.layout import CONFIG_FILE
+from autograder.course.final import NOT_SUBMITTED, Final
 from autograder.errors import InputError
 from autograder.exports import canvas, moodle
 from autograder.exports.roster import with_roster
 from autograder.exports.sheets import Filled, fill
 from autograder.exports.spreadsheet import as_csv, as_number, as_text
 from autograder.files import write_atomically
-from autograder.gradebook.standings import NOT_SUBMITTED, Standing
-from autograder.report import printable
+from autograder.text import printable
 
 _SHEETS = {"canvas": canvas.sheet, "moodle": moodle.sheet}
 _CSV_COLUMNS = (
@@ -41,7 +39,7 @@ class Exported:
 
 
 def export(
-    course_path: Path,
+    finals: list[Final],
     format: str,
     out: Path | None = None,
     template: Path | None = None,
@@ -54,15 +52,13 @@ def export(
         raise InputError(f"There is no format {format!r}. Choose csv, canvas or moodle.")
     if format == "csv" and (template or column):
         raise InputError("A template and its column are for the canvas and moodle formats.")
-    if not any((Path(course_path) / name).exists() for name in (CONFIG_FILE, "gradebook.db")):
-        raise InputError(f"{course_path} is not a course: it has no gradebook. Grade first.")
-    with Course.open(course_path) as course:
-        standings = _chosen(course.standings(), assignment, course.path)
+    warnings: tuple[str, ...] = ()
+    finals = _chosen(finals, assignment)
     if roster:
-        standings = with_roster(standings, roster)
-    handed_in = [standing for standing in standings if standing.status != NOT_SUBMITTED]
+        finals, warnings = with_roster(finals, roster)
+    handed_in = [final for final in finals if final.status != NOT_SUBMITTED]
     if format == "csv":
-        filled = _plain(standings)
+        filled = _plain(finals)
     else:
         filled = fill(_SHEETS[format](template, handed_in, column), handed_in)
     if out:
@@ -70,7 +66,7 @@ def export(
             write_atomically(out, filled.text)
         except OSError as error:
             raise InputError(f"Cannot write {out}: {error.strerror}.") from error
-    noted = [standing for standing in handed_in if standing.note or standing.score is None]
+    noted = [final for final in handed_in if final.note or final.score is None]
     return Exported(
         text=filled.text,
         path=out,
@@ -79,40 +75,41 @@ def export(
         held_back=_lines([f"{s.label}: {s.note}" for s in noted if s.score is None]),
         not_submitted=_lines(filled.not_submitted),
         warnings=_lines(
-            filled.warnings + [f"{s.label}: {s.note}" for s in noted if s.score is not None]
+            [*warnings, *filled.warnings]
+            + [f"{s.label}: {s.note}" for s in noted if s.score is not None]
         ),
     )
 
 
-def _chosen(standings: list[Standing], assignment: str | None, course: Path) -> list[Standing]:
-    graded = {standing.assignment for standing in standings if standing.status != NOT_SUBMITTED}
+def _chosen(finals: list[Final], assignment: str | None) -> list[Final]:
+    graded = {final.assignment for final in finals if final.status != NOT_SUBMITTED} - {""}
     if not graded:
-        raise InputError(f"Nothing has been graded in {course} yet.")
+        raise InputError("Nothing has been graded in this course yet.")
     if assignment and assignment not in graded:
         raise InputError(
             f"Nothing has been graded for {assignment!r}. "
             f"There are grades for: {', '.join(sorted(graded))}."
         )
     names = {assignment} if assignment else graded
-    return [standing for standing in standings if standing.assignment in names]
+    return [final for final in finals if final.assignment in names]
 
 
-def _plain(standings: list[Standing]) -> Filled:
-    def moment(time: datetime | None, extension: timedelta | None = None) -> str:
-        return (time + (extension or timedelta())).replace(tzinfo=UTC).isoformat() if time else ""
+def _plain(finals: list[Final]) -> Filled:
+    def moment(time: datetime | None) -> str:
+        return time.astimezone(UTC).isoformat() if time else ""
 
     rows = [
         [
             *(s.assignment, s.student, s.name, s.email, s.lms_id or s.lms_user_id, s.status),
             *map(as_number, (s.score, s.max_score, s.raw_score, s.late_penalty)),
-            *(moment(s.submitted_at), moment(s.due, s.extension), s.note),
+            *(moment(s.lateness.submitted_at), moment(s.deadline.own_due), s.note),
         ]
-        for s in standings
+        for s in finals
     ]
     return Filled(
         text=as_csv(map(as_text, row) for row in [_CSV_COLUMNS.split(","), *rows]),
-        scores=sum(standing.score is not None for standing in standings),
-        not_submitted=[s.label for s in standings if s.status == NOT_SUBMITTED],
+        scores=sum(final.score is not None for final in finals),
+        not_submitted=[s.label for s in finals if s.status == NOT_SUBMITTED],
     )
 
 

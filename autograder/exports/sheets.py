@@ -3,12 +3,12 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
+from autograder.course.final import Final
 from autograder.errors import InputError
 from autograder.exports.matching import Person, match_all
 from autograder.exports.points import decimal_mark, parse_points
 from autograder.exports.spreadsheet import as_csv, as_number, as_text
 from autograder.exports.tables import Table
-from autograder.gradebook.standings import Standing
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,14 @@ class Filled:
     warnings: list[str] = field(default_factory=list)
 
 
-def fill(sheet: Sheet, standings: list[Standing]) -> Filled:
+def fill(sheet: Sheet, finals: list[Final]) -> Filled:
     filled = Filled(warnings=[*sheet.table.warnings, *sheet.warnings])
     rows = [
         [cell if index in sheet.verbatim else as_text(cell) for index, cell in enumerate(row)]
         for row in sheet.table.rows
     ]
     for assignment, column in sheet.columns.items():
-        members = [standing for standing in standings if standing.assignment == assignment]
+        members = [final for final in finals if final.assignment == assignment]
         _fill_column(sheet, column, members, rows, filled)
     # UTF-8 with commas or semicolons, whatever a spreadsheet made of it: both LMSs read that.
     filled.text = as_csv([sheet.table.header, *rows], ";" if sheet.table.separator == ";" else ",")
@@ -58,9 +58,9 @@ def fill(sheet: Sheet, standings: list[Standing]) -> Filled:
 
 
 def _fill_column(
-    sheet: Sheet, column: Column, standings: list[Standing], rows: list[list[str]], filled: Filled
+    sheet: Sheet, column: Column, finals: list[Final], rows: list[list[str]], filled: Filled
 ) -> None:
-    assignment, ours = standings[0].assignment, standings[0].max_score
+    assignment, ours = finals[0].assignment, finals[0].max_score
     heading = sheet.table.header[column.index]
     try:
         theirs = parse_points(column.out_of or "0")
@@ -83,22 +83,22 @@ def _fill_column(
     mark = decimal_mark(
         column.out_of, *(cell for row in sheet.table.rows for cell in row[column.index :])
     )
-    matches = match_all(standings, sheet.people)
-    for standing, match in zip(standings, matches, strict=True):
+    matches = match_all(finals, sheet.people)
+    for final, match in zip(finals, matches, strict=True):
         if match.row is None:
-            if standing.score is not None:
-                filled.unmatched.append(f"{standing.label} {match.remark}")
+            if final.score is not None:
+                filled.unmatched.append(f"{final.label} {match.remark}")
             continue
         if match.remark:
-            filled.warnings.append(f"{standing.label} {match.remark}.")
+            filled.warnings.append(f"{final.label} {match.remark}.")
         present = rows[match.row][column.index]
-        if standing.score is None or present.upper() == "EX":
+        if final.score is None or present.upper() == "EX":
             if present:
-                filled.warnings.append(f"{standing.label} keeps the {present} that the file has.")
+                filled.warnings.append(f"{final.label} keeps the {present} that the file has.")
             continue
-        score = standing.score * scale
+        score = final.score * scale
         if sheet.capped and round(score, 2) > theirs:
-            filled.warnings.append(f"{standing.label} was cut from {score:g} to the maximum.")
+            filled.warnings.append(f"{final.label} was cut from {score:g} to the maximum.")
             score = theirs
         rows[match.row][column.index] = as_number(round(score, 2)).replace(".", mark)
         filled.scores += 1

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable
 
-from autograder.report import printable
+from autograder.text import printable
 
 _NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?%?|-")
 # A spreadsheet that is set to another separator starts a new cell in the middle of ours.

@@ -1,1 +1,1 @@
-"""The course directory: nbgrader's folders and gradebook, stored results, and exports."""
+"""The classes that courses' nbgrader_config.py files name. They must stay importable from here."""

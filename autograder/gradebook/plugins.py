@@ -1,24 +1,31 @@
-"""The exporter behind `nbgrader export`. Courses' configuration files name it: it must stay."""
+"""What makes `nbgrader export` and `nbgrader generate_feedback` give the final score."""
 
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from nbgrader import api
+import nbformat
+from nbgrader import api, utils
 from nbgrader.plugins import ExportPlugin
+from nbgrader.preprocessors import NbGraderPreprocessor
 
-from autograder.course.gradebook.database import transaction
-from autograder.course.lateness import Deadlines
-from autograder.course.layout import Layout
-from autograder.course.settings import read_settings
+from autograder.assignments.catalog import Catalog
+from autograder.course.directory import Course, CourseInUse
+from autograder.course.final import NOT_SUBMITTED, Final
 from autograder.exports.spreadsheet import as_csv, as_text
 from autograder.files import write_atomically
-from autograder.gradebook.standings import NOT_SUBMITTED, Standing, standings
-from autograder.gradebook.stored import StoredResults
-from autograder.report import printable
+from autograder.notebooks.records import Notebook
+from autograder.report.publishing import publish, publish_student
+from autograder.text import printable
 
 _COLUMNS = (
     "assignment,duedate,timestamp,student_id,last_name,first_name,email,"
     "raw_score,late_submission_penalty,score,max_score"
 )
+
+
+def _open(root: str, log: Any) -> Any:
+    return Course.open(Path(root), Catalog.read().task_ids(), lambda t: log.warning(printable(t)))
 
 
 class Export(ExportPlugin):
@@ -29,33 +36,48 @@ class Export(ExportPlugin):
     """
 
     def export(self, gradebook: api.Gradebook) -> None:
-        layout = Layout(Path(self.parent.coursedir.root), self.config)
-        deadlines = Deadlines(layout, read_settings(layout.root))
-        rows = [_COLUMNS.split(",")]
-        with transaction(gradebook) as session:
-            deadlines.apply_to_course(session)
-            for standing in standings(session, StoredResults(layout)):
-                student = session.get(api.Student, standing.student)
-                if student is not None and self._is_chosen(standing):
-                    rows.append(self._row(standing, student))
-        deadlines.remember()
+        students = {row.id: (row.last_name, row.first_name) for row in gradebook.students}
+        gradebook.db.remove()  # Or its reading would keep us from writing.
+        with _open(self.parent.coursedir.root, self.log) as course:
+            finals = filter(self._is_chosen, publish(course))
+        rows = [self._row(final, students.get(final.student, ("", ""))) for final in finals]
         destination = Path(self.to or "grades.csv")
         self.log.info("Exporting grades to %s", destination)
-        write_atomically(destination, as_csv(map(as_text, row) for row in rows))
+        write_atomically(destination, as_csv(map(as_text, r) for r in [_COLUMNS.split(","), *rows]))
 
-    def _is_chosen(self, standing: Standing) -> bool:
-        choices = ((self.assignment, standing.assignment), (self.student, standing.student))
-        return all(not chosen or name in map(str, chosen) for chosen, name in choices)
+    def _is_chosen(self, final: Final) -> bool:
+        choices = ((self.assignment, final.assignment), (self.student, final.student))
+        return all(name and (not chosen or name in map(str, chosen)) for chosen, name in choices)
 
-    def _row(self, standing: Standing, student: api.Student) -> list[str]:
-        scores = [standing.raw_score, standing.late_penalty, standing.score]
-        if standing.status == NOT_SUBMITTED:
+    def _row(self, final: Final, names: tuple[str, str]) -> list[str]:
+        scores = [final.raw_score, final.late_penalty, final.score]
+        if final.status == NOT_SUBMITTED:
             scores = [0.0, 0.0, 0.0]
-        elif standing.score is None:
-            self.log.warning(
-                printable(f"No score for {student.id} in {standing.assignment}: {standing.note}")
-            )
-        times = [standing.due, standing.submitted_at]
-        names = [student.id, student.last_name, student.first_name, student.email]
-        row = [standing.assignment, *times, *names, *scores, standing.max_score]
+        elif final.score is None:
+            cause = f"No score for {final.student} in {final.assignment}: {final.note}"
+            self.log.warning(printable(cause))
+        times = map(utils.parse_utc, (final.deadline.due, final.lateness.submitted_at))
+        row = [
+            final.assignment,
+            *times,
+            final.student,
+            *names,
+            final.email,
+            *scores,
+            final.max_score,
+        ]
         return ["" if value is None else str(value) for value in row]
+
+
+class Refresh(NbGraderPreprocessor):
+    """Before a feedback page is written, applies manual grades and course.toml to its penalty."""
+
+    def preprocess(self, nb: Notebook, resources: Any) -> tuple[Notebook, Any]:
+        about = resources["nbgrader"]
+        key = about["student"], about["assignment"]
+        # A command that has the course keeps it up to date itself.
+        with suppress(CourseInUse), _open(self.config.CourseDirectory.root, self.log) as course:
+            publish_student(course, course.finals([key])[0])
+            if (path := course.layout.autograded(*key) / f"{about['notebook']}.ipynb").exists():
+                nb = nbformat.read(path, as_version=4)
+        return nb, resources

@@ -1,1 +1,1 @@
-"""Answers -> a result; a class -> results, on local devices or on Dask."""
+"""A class's run: from a download to stored attempts, results and pages."""

@@ -1,52 +1,32 @@
-"""A class -> results: find the submissions, grade what is new, and store each as it finishes."""
+"""A class -> results: store the attempts, grade what needs it, and publish each student's score."""
 
+import logging
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractContextManager, ExitStack, closing
+from datetime import UTC, datetime
 from pathlib import Path
 
-from autograder.authoring.notebooks import handout
-from autograder.course.directory import Course
-from autograder.course.layout import Layout
-from autograder.errors import InputError
-from autograder.grading import entries
-from autograder.grading.entries import Entry
-from autograder.grading.plans import AssignmentPlan, install
-from autograder.intake.records import Submission
-from autograder.results import SubmissionResult
-from autograder.runners.cluster import Tls, cluster_runners
-from autograder.runners.devices import DeviceChoice
+from autograder.assignments.catalog import Catalog
+from autograder.course.directory import LOG_FILE, Course
+from autograder.course.final import Final
+from autograder.course.scores import Key
+from autograder.errors import InputError, Say, cause_of
+from autograder.grading.intake import Wanted, stored_work, take_in
+from autograder.grading.orders import Order
+from autograder.grading.work import OrdinaryWork, Pending, TimedWork, Work
+from autograder.report.publishing import publish, publish_student
+from autograder.runners.cluster import cluster_runners
 from autograder.runners.jobs import Graded
-from autograder.runners.pool import Runners, Say, local_runners
-from autograder.runners.slot import cause_of
+from autograder.runners.pool import LocalRunners, Runners
 from autograder.runners.turns import Turns
-from autograder.sandbox.watch import Limits
-from autograder.submissions.finding import find_submissions
-from autograder.tasks.catalog import assignments
 
-Progress = Callable[[SubmissionResult, int, int, bool], None]
-"""Gets each result, its number, the number of all, and whether it was already stored."""
+Progress = Callable[[Final, int, int, bool], None]
+"""Gets each student's score, its number, the number of all, and whether all was there already."""
 
-
-@dataclass(frozen=True)
-class Order:
-    """What the instructor asked for."""
-
-    submissions: Path | None
-    """None for what the course has already stored."""
-    course: Path
-    solutions: Path
-    assignment: str | None = None
-    student: str | None = None
-    force: bool = False
-    device: DeviceChoice = DeviceChoice.AUTO
-    contained: bool = True
-    seconds: float | None = None
-    memory_mb: int = Limits.memory_mb
-    scheduler: str | None = None
-    tls: Tls = field(default_factory=Tls)
+_log = logging.getLogger(__name__)
 
 
 def _runners(order: Order, workspace: Path, say: Say) -> AbstractContextManager[Runners]:
@@ -54,108 +34,113 @@ def _runners(order: Order, workspace: Path, say: Say) -> AbstractContextManager[
         return cluster_runners(order.scheduler, order.tls, order.device, order.contained, say)
     history = order.solutions.resolve().parent / ".git"
     private = (order.submissions or order.course, order.course, order.solutions, history, workspace)
-    return local_runners(order.device, order.contained, tuple(p.resolve() for p in private), say)
-
-
-def _find(order: Order, course: Course, workspace: Path, say: Say) -> list[Submission]:
-    handouts = [*map(handout, assignments().values()), *course.ordinary_handouts(assignments())]
-    source = order.submissions or Layout.read(course.path).submitted("_", "_").parents[1]
-    found = find_submissions(source, handouts, workspace, order.assignment)
-    for message in (*course.warnings, *found.skipped):
-        say(message)
-    wanted = [s for s in found.submissions if order.student in (None, s.student)]
-    if not wanted:
-        whose = f" of {order.student}" if order.student else ""
-        raise InputError(f"There is no submission{whose} in {source}.")
-    if order.submissions is None:
-        wanted = [entries.as_first_found(s, course.stored(s.student, s.assignment)) for s in wanted]
-    # One assignment after another, so that its baselines stay warm.
-    return sorted(wanted, key=lambda submission: (submission.assignment, submission.student))
+    resolved = tuple(path.resolve() for path in private)
+    return closing(LocalRunners(order.device, order.contained, resolved, say))
 
 
 class _Batch:
     def __init__(
-        self, order: Order, course: Course, plans: dict[str, AssignmentPlan], runners: Runners
+        self, course: Course, works: dict[str, Work], runners: Runners, start: datetime
     ) -> None:
-        self.order, self.course, self.plans, self.runners = order, course, plans, runners
-        self.turns = Turns("cpu")
+        self._course, self._works, self._runners = course, works, runners
+        self._start = start
+        self._turns = Turns("cpu")
         """Reading and storing take turns too, since they would disturb a timing on this host."""
-        self.running: dict[Future[Graded], Entry] = {}
+        self._running: dict[Future[Graded], Pending] = {}
+        self._open: Counter[Key] = Counter()
 
-    def _entry(self, submission: Submission) -> Entry:
-        plan, order = self.plans.get(submission.assignment), self.order
-        seconds = order.seconds or (None if plan else self.course.cell_timeout) or Limits.seconds
-        limits = Limits(seconds, order.memory_mb)
-        if plan:
-            return entries.entry_for(submission, plan, limits)
-        return entries.ordinary_entry_for(submission, self.course, limits)
-
-    def _settled(self, entry: Entry) -> tuple[SubmissionResult, bool] | None:
-        """The result, where nothing needs to run, and whether it was already stored."""
-        stored = self.course.stored(entry.blank.student, entry.blank.assignment)
-        if entry.job is None:
-            result = entry.blank
-        elif stored and stored.key == entry.blank.key and not self.order.force:
-            result = entries.carried_over(entry, stored)
-        else:
-            return None
-        if result != stored:
-            if entry.job and entry.job.notebooks:
-                return None  # An ordinary notebook is stored with its outputs, so it must run.
-            self.course.record(result, entry.submission)
-        return result, entry.job is not None
-
-    def _collect(self, until: int) -> Iterator[tuple[SubmissionResult, bool]]:
-        while len(self.running) > until:
-            for future in wait(self.running, timeout=30, return_when=FIRST_COMPLETED).done:
-                entry = self.running.pop(future)
-                try:
-                    graded = future.result()
-                except Exception as error:
-                    graded = Graded(None, fault=cause_of(error))
-                with self.turns.shared():
-                    result = entries.result_of(entry, graded)
-                    self.course.record(result, entry.submission, graded.executed or None)
-                yield result, False
-            if self.running:
-                self.runners.capacity()  # It notices when all runners have gone.
-
-    def results(self, submissions: list[Submission]) -> Iterator[tuple[SubmissionResult, bool]]:
-        for submission in submissions:
-            with self.turns.shared():
-                entry = self._entry(submission)
-                settled = self._settled(entry)
-            if settled:
-                yield settled
-            elif entry.job:
+    def finals(self, wanted: Wanted) -> Iterator[tuple[Final, bool]]:
+        # One assignment after another, so that its baselines stay warm.
+        for key in sorted(wanted, key=lambda key: key[::-1]):
+            with self._turns.shared():
+                work, history = self._works.get(key[1]), self._course.store.history(*key)
+                pending = work.pending(history, forced=wanted[key]) if work else []
+            self._open[key] = len(pending)
+            if not pending:
+                is_new = any(own.found_at >= self._start for own in history.attempts)
+                yield self._published(key), bool(work) and not is_new
+            for each in pending:
                 # One more than can run, so that no runner waits, and memory stays flat.
-                yield from self._collect(until=self.runners.capacity())
-                self.running[self.runners.submit(entry.job)] = entry
+                yield from self._collect(until=self._runners.capacity())
+                self._running[self._runners.submit(each.job)] = each
         yield from self._collect(until=0)
 
+    def _collect(self, until: int) -> Iterator[tuple[Final, bool]]:
+        while len(self._running) > until:
+            for future in wait(self._running, timeout=30, return_when=FIRST_COMPLETED).done:
+                pending = self._running.pop(future)
+                key = pending.history.student, pending.history.assignment
+                graded = _outcome(future, key)
+                with self._turns.shared():
+                    self._works[key[1]].store(pending, graded)
+                self._open[key] -= 1
+                if not self._open[key]:
+                    yield self._published(key), False
+            if self._running:
+                self._runners.capacity()  # It notices when all runners have gone.
 
-def grade_class(order: Order, say: Say, progress: Progress) -> list[SubmissionResult]:
+    def _published(self, key: Key) -> Final:
+        with self._turns.shared():
+            (final,) = self._course.finals([key], restore=True)
+            publish_student(self._course, final)
+            return final
+
+
+def _outcome(future: Future[Graded], key: Key) -> Graded:
+    try:
+        graded = future.result()
+    except InputError:
+        raise  # The machine is unfit, and would be for every student.
+    except Exception as error:
+        _log.exception("The grader failed on %r.", key)
+        return Graded(None, fault=cause_of(error))
+    for traceback in graded.log:
+        _log.error("The grader had an exception on %r.\n%s", key, traceback)
+    return graded
+
+
+def _works(
+    order: Order, course: Course, catalog: Catalog, assignments: set[str]
+) -> tuple[dict[str, Work], list[InputError]]:
+    """One assignment that can't be graded doesn't stop the others."""
+    works: dict[str, Work] = {}
+    errors = []
+    for id in sorted(assignments - {""}):
+        try:
+            if id in catalog.folders or id in catalog.problems:
+                works[id] = TimedWork(course, order, course.install(catalog.find(id)))
+            else:
+                works[id] = OrdinaryWork(course, order, id)
+        except InputError as error:
+            errors.append(error)
+    return works, errors
+
+
+def grade_class(order: Order, say: Say, progress: Progress) -> list[Final]:
+    """The final score of each student and assignment that `order` covers."""
     if not (source := order.submissions or order.course).exists():
         raise InputError(f"{source} does not exist.")
-    order = replace(order, solutions=order.solutions.resolve())
-    results: list[SubmissionResult] = []
+    catalog, start = Catalog.read(order.solutions), datetime.now(UTC)
     with ExitStack() as stack:
         workspace = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="autograder-")))
-        # First, so that TensorFlow is imported while the submissions are read.
         runners = stack.enter_context(_runners(order, workspace, say))
-        course = stack.enter_context(Course.open(order.course))
-        submissions = _find(order, course, workspace, say)
-        handed_in = {submission.assignment for submission in submissions}
-        ours = [assignment for id, assignment in assignments().items() if id in handed_in]
-        batch = _Batch(order, course, install(course, ours, order.solutions), runners)
-        for result, unchanged in batch.results(submissions):
-            results.append(result)
-            progress(result, len(results), len(submissions), unchanged)
-        notes = {(t.id, t.speed.note) for r in results for t in r.tasks if t.speed and t.speed.note}
-        faults = {
-            (t.id, t.private_detail) for r in results for t in r.tasks if t.failure == "grader"
-        }
+        course = stack.enter_context(Course.open(order.course, catalog.task_ids(), say))
+        if order.submissions:
+            wanted = take_in(order, course, catalog, workspace, runners.expect)
+        else:
+            wanted = stored_work(order, course)
+        works, errors = _works(order, course, catalog, {id for _, id in wanted})
+        batch = _Batch(course, works, runners, start)
+        for number, (final, unchanged) in enumerate(batch.finals(wanted), 1):
+            progress(final, number, len(wanted), unchanged)
+        finals = [final for final in publish(course) if (final.student, final.assignment) in wanted]
+        tasks = [task for final in finals for task in final.tasks]
+        notes = {(task.id, task.speed.note) for task in tasks if task.speed and task.speed.note}
+        log = f"See {course.path / LOG_FILE}."
+        faults = {(t.id, f"{t.private_detail} {log}") for t in tasks if t.failure == "grader"}
         for id, note in sorted(notes | faults):
-            say(f"{id}: {note}")
-        say(f"Reports: {course.write_class_report()}, and one for each student beside it.")
-    return sorted(results, key=lambda result: (result.assignment, result.student))
+            course.say(f"{id}: {note}")
+        if errors:
+            raise InputError(" ".join(map(str, errors)))
+        say(f"Reports: {course.layout.class_report()}, which links to each student's page.")
+    return finals

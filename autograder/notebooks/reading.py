@@ -12,7 +12,7 @@ import nbformat
 from autograder import limits
 from autograder.errors import InputError
 from autograder.files import read_text
-from autograder.intake.records import Notebook
+from autograder.notebooks.records import Notebook
 
 NBGRADER_SCHEMA = 3
 _CELL_TYPES = ("code", "markdown", "raw")
@@ -51,10 +51,6 @@ def load_notebook(path: Path) -> tuple[Notebook, tuple[str, ...]]:
     metadata = _notebook_metadata(_mapping(document.get("metadata")))
     notebook = {"nbformat": 4, "nbformat_minor": 5, "metadata": metadata, "cells": rebuilt}
     return nbformat.from_dict(notebook), tuple(warnings)
-
-
-def grade_id(cell: Any) -> str:
-    return str(cell.get("metadata", {}).get("nbgrader", {}).get("grade_id", ""))
 
 
 def _parse_json(text: str) -> Any:

@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autograder.intake.programs import is_setup
-from autograder.intake.records import Handout, Notebook
-from autograder.notebooks.reading import grade_id
-from autograder.submissions.naming import title_pattern
+from autograder.notebooks.records import CHECK_PREFIX, Handout, Notebook, grade_id, is_setup
 
 _DEFINITION = re.compile(r"^[ \t]*(?:def|class) +(\w+)|^(\w+) *=", re.MULTILINE)
+_PREPARE = re.compile(r"""^autograder\.prepare\(["']([^"'\n]{1,100})["']\)""", re.MULTILINE)
+_CHECK = re.compile(r"""^check\(["']([\w-]+)["'], """, re.MULTILINE)
 _SHORTEST_LINE = 15
 _LONGEST_CELL = 100_000
 _ENOUGH = 0.3
@@ -32,9 +31,21 @@ class _Marks:
     lines: frozenset[str]
 
 
+def title_pattern(title: str) -> re.Pattern[str]:
+    """Finds an assignment's or a notebook's name inside another name, however it is punctuated."""
+    words = "[ _-]*".join(map(re.escape, re.split("[ _-]+", title)))
+    return re.compile(rf"(?<![A-Za-z0-9]){words}(?![A-Za-z0-9])", re.IGNORECASE)
+
+
+def declared_assignment(notebook: Notebook) -> str:
+    """The one that its set-up cell names. Notebooks of the first release name none."""
+    calls = (_PREPARE.search(cell.source[:_LONGEST_CELL]) for cell in notebook.cells)
+    return next((call[1] for call in calls if call), "")
+
+
 class Recogniser:
     def __init__(self, handouts: Sequence[Handout]) -> None:
-        self._handouts = {handout.assignment: handout for handout in handouts}
+        self.handouts = {handout.assignment: handout for handout in handouts}
         self._marks = {}
         for handout in handouts:
             for name, notebook in handout.notebooks.items():
@@ -49,6 +60,12 @@ class Recogniser:
         """`file` and the `expected` assignment only decide between handouts that both fit."""
         found = _marks(notebook)
         scores = {match: self._score(found, match) for match in self._marks}
+        if declared := declared_assignment(notebook):
+            # Two assignments may have the same tasks. And one that is unknown is no other one.
+            if any(score for match, score in scores.items() if match.assignment == declared):
+                return Match(declared, declared)
+            if declared not in self.handouts:
+                return None
         if best := max(scores.values(), default=0.0):
             close = [match for match, score in scores.items() if score >= _CLOSE * best]
             return max(
@@ -56,14 +73,14 @@ class Recogniser:
                 key=lambda m: (m.assignment == expected, self.names(file, m.notebook), scores[m]),
             )
         # Stock nbgrader goes by the name alone, and an ordinary notebook may have little to go by.
-        if (handout := self._handouts.get(expected)) and not handout.defines:
+        if (handout := self.handouts.get(expected)) and not handout.defines:
             named = (name for name in handout.notebooks if file == f"{name}.ipynb")
             return next((Match(expected, name) for name in named), None)
         return None
 
     def by_name(self, file: str) -> str:
         """The one assignment that a file's name points to, if there is one."""
-        named = {name for name in self._handouts if self.names(file, name)}
+        named = {name for name in self.handouts if self.names(file, name)}
         named = named or {m.assignment for m in self._marks if self.names(file, m.notebook)}
         return named.pop() if len(named) == 1 else ""
 
@@ -87,12 +104,12 @@ class Recogniser:
         lines = sum(weights[line] for line in found.lines & marks.lines) / max(
             sum(weights.values()), 1
         )
-        has_an_answer = definitions > 0 and bool(self._handouts[match.assignment].defines)
-        if found.ids and marks.ids and not ids and not definitions:
+        is_timed = bool(self.handouts[match.assignment].defines)
+        if found.ids and marks.ids and not ids and (is_timed or not definitions):
             return 0.0  # made from a handout that is not among these
         return (
             ids + definitions + lines
-            if has_an_answer or max(ids, definitions, lines) >= _ENOUGH
+            if (definitions and is_timed) or max(ids, definitions, lines) >= _ENOUGH
             else 0.0
         )
 
@@ -100,8 +117,10 @@ class Recogniser:
 def _marks(notebook: Notebook) -> _Marks:
     sources = [cell.source[:_LONGEST_CELL] for cell in notebook.cells]
     lines = (line.strip() for source in sources for line in source.split("\n"))
+    ids = [grade_id(cell) for cell in notebook.cells if grade_id(cell) and not is_setup(cell)]
+    tests = [CHECK_PREFIX + task for source in sources for task in _CHECK.findall(source)]
     return _Marks(
-        ids=frozenset(n for cell in notebook.cells if (n := grade_id(cell)) and not is_setup(n)),
+        ids=frozenset([*ids, *tests]),
         definitions=frozenset(a or b for source in sources for a, b in _DEFINITION.findall(source)),
         lines=frozenset(line for line in lines if len(line) >= _SHORTEST_LINE),
     )

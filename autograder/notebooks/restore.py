@@ -12,9 +12,7 @@ from typing import Any
 import nbformat
 from nbgrader import utils
 
-from autograder.gradebook.masters import Master
-from autograder.intake.records import Notebook
-from autograder.notebooks.reading import grade_id
+from autograder.notebooks.records import Master, Notebook, grade_id
 
 _NOT_FOUND = "The cell for this answer was not found in the submission."
 _LEAST_LIKENESS = 0.6
@@ -46,6 +44,8 @@ def restore(submitted: Notebook, master: Master, keep_edits: bool = False) -> No
             cells.append(copy.deepcopy(original))
         elif not edited:
             cells.append(copy.deepcopy(original))
+            if cell.get("outputs") and original.cell_type == "code":
+                cells[-1].outputs = cell.outputs
         elif utils.is_solution(original):
             answer = _plain_cell(cell, original.cell_type)
             answer.metadata = copy.deepcopy(original.metadata)
@@ -157,7 +157,7 @@ def _missing_cell(original: Any) -> Any:
 def _plain_cell(cell: Any, cell_type: str | None = None) -> Any:
     plain = {"cell_type": cell_type or cell.cell_type, "metadata": {}, "source": cell.source}
     if plain["cell_type"] == "code":
-        plain |= {"outputs": [], "execution_count": None}
+        plain |= {"outputs": cell.get("outputs", []), "execution_count": None}
     elif plain["cell_type"] == "markdown" and cell.get("attachments"):
         plain["attachments"] = cell.attachments
     return nbformat.from_dict(plain)

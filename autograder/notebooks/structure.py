@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from autograder.intake.records import Notebook
-from autograder.notebooks.reading import grade_id
+from autograder.notebooks.records import Notebook, grade_id
 
 
 def structure_warnings(notebook: Notebook, original: Notebook) -> list[str]:

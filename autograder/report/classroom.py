@@ -1,15 +1,18 @@
-"""The page on a whole class: distributions, common failures, a leaderboard, what needs review."""
+"""The page on a whole class: a to-do list, every student's score, and each task's statistics."""
 
 import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from urllib.parse import quote
 
+from autograder.course.final import NOT_SUBMITTED, Final
+from autograder.course.layout import UNMATCHED
 from autograder.report.pages import render
 from autograder.report.scale import Scale, speed_marks
-from autograder.report.wording import Outcome, outcome, points
-from autograder.results import SpeedResult, Status, SubmissionResult, TaskResult
+from autograder.report.wording import Outcome, lateness, outcome, points
+from autograder.results import SpeedResult, TaskResult
 
 _LEADERS = 10
 _FAILURES = 5
@@ -23,7 +26,7 @@ class _Speeds:
     marks: dict[str, float]
     bins: list[int]
     median: float
-    leaders: list[tuple[SubmissionResult, SpeedResult]]
+    leaders: list[tuple[Final, SpeedResult]]
     targets_differ: bool
 
 
@@ -33,16 +36,16 @@ class _Task:
     max_score: float
     scores: dict[str, int]
     outcomes: list[tuple[Outcome, int]]
-    failures: list[tuple[str, int, str]]
-    """The label, how many share it, and one of their messages."""
+    failures: list[tuple[str, list[Final], str]]
+    """The label, who shares it, and one of their messages."""
     speeds: _Speeds | None
 
 
 @dataclass(frozen=True)
 class _Assignment:
     name: str
-    results: list[SubmissionResult]
-    statuses: Counter[Status]
+    finals: list[Final]
+    statuses: Counter[str]
     max_score: float
     median: float | None
     scores: dict[str, int]
@@ -50,33 +53,52 @@ class _Assignment:
     hardware: list[str]
 
 
-def class_report(results: Iterable[SubmissionResult], anonymous: bool = False) -> str:
+def class_report(finals: Iterable[Final], anonymous: bool = False) -> str:
     """Self-contained HTML. The anonymous page has no name, file, message or private detail."""
-    by_assignment = defaultdict(list)
-    for result in sorted(results, key=lambda result: (result.assignment, result.student)):
-        by_assignment[result.assignment].append(result)
-    everyone = [result for members in by_assignment.values() for result in members]
+    everyone = sorted(finals, key=lambda final: (final.assignment, final.student))
+    in_use = dict.fromkeys(f.assignment for f in everyone if f.status != NOT_SUBMITTED)
+    to_do = [(final, item) for final in everyone for item in final.to_do if item.remedy]
     return render(
         "class.html",
         anonymous=anonymous,
-        assignments=[_assignment(name, members) for name, members in by_assignment.items() if name],
-        review=[result for result in everyone if result.status != Status.GRADED],
-        warned=[result for result in everyone if result.warnings],
+        assignments=[
+            _assignment(name, [final for final in everyone if final.assignment == name])
+            for name in in_use
+            if name
+        ],
+        to_do=sorted(to_do, key=lambda pair: not pair[1].holds),
+        held=Counter(final.status for final in everyone),
+        warned=[final for final in everyone if final.result and final.result.warnings],
+        link=_link,
+        cause=_cause,
     )
 
 
-def _assignment(name: str, results: list[SubmissionResult]) -> _Assignment:
+def _link(final: Final) -> str:
+    return f"./{quote(final.assignment or UNMATCHED)}/{quote(final.student, errors='replace')}.html"
+
+
+def _cause(final: Final) -> str:
+    """Why there is no score, or where points were lost."""
+    if final.score is None:
+        return final.cause
+    short = [task for task in final.tasks if task.score < task.max_score]
+    causes = [f"`{task.id}`: {task.failure or outcome(task).lower()}" for task in short]
+    return "; ".join([*causes, lateness(final)] if final.late_penalty else causes)
+
+
+def _assignment(name: str, finals: list[Final]) -> _Assignment:
     answers = defaultdict(list)
-    for result in results:
-        for task in result.tasks:
-            answers[task.id].append((result, task))
-    scores = [result.score for result in results if result.score is not None]
-    max_score = max(result.max_score - result.manual_points for result in results)
-    runners = {result.runner.hardware for result in results if result.runner}
+    for final in finals:
+        for task in final.tasks:
+            answers[task.id].append((final, task))
+    scores = [final.score for final in finals if final.score is not None]
+    max_score = max(final.max_score for final in finals)
+    runners = {f.result.runner.hardware for f in finals if f.result and f.result.runner}
     return _Assignment(
         name=name,
-        results=results,
-        statuses=Counter(result.status for result in results),
+        finals=finals,
+        statuses=Counter(final.status for final in finals if final.status != NOT_SUBMITTED),
         max_score=max_score,
         median=statistics.median(scores) if scores else None,
         scores=_histogram(scores, max_score),
@@ -85,14 +107,14 @@ def _assignment(name: str, results: list[SubmissionResult]) -> _Assignment:
     )
 
 
-def _task(answers: list[tuple[SubmissionResult, TaskResult]]) -> _Task:
+def _task(answers: list[tuple[Final, TaskResult]]) -> _Task:
     tasks = [task for _, task in answers]
     settled = [task for task in tasks if not task.needs_review]
     failed = defaultdict(list)
-    for task in settled:
-        if outcome(task) != Outcome.FULL:
-            failed[task.failure or outcome(task).lower()].append(task.message)
-    failures = [(label, len(messages), messages[0]) for label, messages in failed.items()]
+    for final, task in answers:
+        if not task.needs_review and task.score < task.max_score:
+            failed[task.failure or outcome(task).lower()].append((final, task.message))
+    failures = [(label, [f for f, _ in own], own[0][1]) for label, own in failed.items()]
     max_score = max(task.max_score for task in tasks)
     outcomes = Counter(map(outcome, tasks))
     return _Task(
@@ -100,7 +122,7 @@ def _task(answers: list[tuple[SubmissionResult, TaskResult]]) -> _Task:
         max_score=max_score,
         scores=_histogram([task.score for task in settled], max_score),
         outcomes=[(kind, outcomes[kind]) for kind in Outcome if outcomes[kind]],
-        failures=sorted(failures, key=lambda failure: (-failure[1], failure[0]))[:_FAILURES],
+        failures=sorted(failures, key=lambda failure: (-len(failure[1]), failure[0]))[:_FAILURES],
         speeds=_speeds(answers),
     )
 
@@ -116,11 +138,11 @@ def _histogram(scores: list[float], max_score: float) -> dict[str, int]:
     return {points(min(index * width, max_score)): counts[index] for index in range(bins + 1)}
 
 
-def _speeds(answers: list[tuple[SubmissionResult, TaskResult]]) -> _Speeds | None:
+def _speeds(answers: list[tuple[Final, TaskResult]]) -> _Speeds | None:
     """Of right answers only: a wrong one can be as fast as it likes."""
     timed = [
-        (task.own_speedup, result, task.speed)
-        for result, task in answers
+        (task.own_speedup, final, task.speed)
+        for final, task in answers
         if task.own_speedup and task.speed
     ]
     if not timed:
@@ -136,6 +158,6 @@ def _speeds(answers: list[tuple[SubmissionResult, TaskResult]]) -> _Speeds | Non
         marks=marks,
         bins=[counts[index] for index in range(_SPEED_BINS)],
         median=statistics.median(speedups),
-        leaders=[(result, speed) for _, result, speed in timed[:_LEADERS]],
+        leaders=[(final, speed) for _, final, speed in timed[:_LEADERS]],
         targets_differ=len(targets) > 1,
     )

@@ -9,6 +9,7 @@ from markupsafe import Markup, escape
 
 from autograder.report import scale, wording
 from autograder.report.wording import Outcome
+from autograder.text import duration, printable
 
 # From the colour-blind-safe set of figures.mplstyle. Each shows on a light and on a dark page.
 COLOURS = {
@@ -18,6 +19,7 @@ COLOURS = {
     Outcome.WRONG: "#D55E00",
     Outcome.UNTOUCHED: "#888888",
     Outcome.REVIEW: "#CC79A7",
+    Outcome.BY_HAND: "#56B4E9",
 }
 
 
@@ -26,13 +28,13 @@ def render(template: str, **values: Any) -> str:
 
 
 def _with_code(text: str) -> Markup:
-    escaped = str(escape(wording.printable(text)))
+    escaped = str(escape(printable(text)))
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escaped))
 
 
 def _shown(value: Any) -> Any:
     is_text = isinstance(value, str) and not isinstance(value, Markup)
-    return wording.printable(value) if is_text else value
+    return printable(value) if is_text else value
 
 
 @cache
@@ -46,7 +48,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        with_code=_with_code, points=wording.points, times=wording.times, seconds=wording.seconds
+        with_code=_with_code, points=wording.points, times=wording.times, duration=duration
     )
     environment.globals.update(wording=wording, speed_picture=scale.speed_picture, colours=COLOURS)
     return environment

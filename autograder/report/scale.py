@@ -1,4 +1,4 @@
-"""Where speedups lie on a logarithmic axis, whatever the picture is then drawn with."""
+"""Where speedups lie on a logarithmic axis."""
 
 import math
 from collections.abc import Iterable
@@ -43,14 +43,19 @@ class SpeedPicture:
     speedup: float
     low: float
     high: float
+    pairs: list[float]
+    """The speedup in each pair of rounds."""
 
 
 def speed_marks(speed: SpeedResult) -> dict[str, float]:
     marks = {"baseline": 1.0}
-    if speed.verdict != Verdict.WAIVED:
+    if len(speed.steps) > 1:
+        steps = enumerate(speed.steps, 1)
+        marks |= {f"step {n}:": step.target for n, step in steps if step.verdict != Verdict.WAIVED}
+    elif speed.verdict != Verdict.WAIVED:
         marks["target"] = speed.target
-        if speed.stretch:
-            marks["stretch"] = speed.stretch
+    if speed.stretch and len(marks) > 1:
+        marks["stretch"] = speed.stretch
     return marks
 
 
@@ -60,4 +65,5 @@ def speed_picture(speed: SpeedResult | None) -> SpeedPicture | None:
     marks = speed_marks(speed)
     scale = Scale.around([*marks.values(), speed.speedup, speed.low, speed.high])
     low, high = speed.low or speed.speedup, speed.high or speed.speedup
-    return SpeedPicture(scale, marks, speed.speedup, low, high)
+    pairs = [pair.baseline / pair.answer for pair in speed.pairs if pair.answer > 0]
+    return SpeedPicture(scale, marks, speed.speedup, low, high, pairs)

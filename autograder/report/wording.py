@@ -1,15 +1,14 @@
 """The words and numbers that every view shares."""
 
-import re
+from collections.abc import Iterator
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
-from autograder.results import SpeedResult, TaskResult, Verdict
+from autograder.results import SET_BY_HAND, SpeedResult, TaskResult, Verdict
+from autograder.text import duration
 
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
-# Control characters, lone surrogates, and the marks that reverse the direction of what follows.
-_UNPRINTABLE = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]",
-)
+if TYPE_CHECKING:  # A student's check uses this module, and must not need nbgrader.
+    from autograder.course.final import Final, Mark
 
 
 class Outcome(StrEnum):
@@ -18,13 +17,8 @@ class Outcome(StrEnum):
     PARTIAL = "Partly right"
     WRONG = "Not right"
     UNTOUCHED = "Not attempted"
-    REVIEW = "Needs review"
-
-
-def printable(text: str) -> str:
-    """`text` with whatever could steer a terminal spelled out instead."""
-    plain = _COLOUR_CODE.sub("", text.replace("\r\n", "\n"))
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], plain)
+    REVIEW = "Not decided"
+    BY_HAND = "Scored by the instructor"
 
 
 def points(value: float) -> str:
@@ -35,13 +29,11 @@ def times(ratio: float) -> str:
     return f"{ratio:.0f}x" if ratio >= 100 else f"{ratio:.3g}x"
 
 
-def seconds(value: float) -> str:
-    return f"{value:.2f} s" if value >= 1 else f"{value * 1000:.3g} ms"
-
-
 def outcome(task: TaskResult) -> Outcome:
     if task.needs_review:
         return Outcome.REVIEW
+    if task.failure == SET_BY_HAND:
+        return Outcome.BY_HAND
     if task.failure == "untouched" and not task.score:
         return Outcome.UNTOUCHED
     if not task.correct:
@@ -56,16 +48,22 @@ def task_points(task: TaskResult) -> str:
     return f"{certain}{points(task.score)} of {points(task.max_score)} points"
 
 
+def _verdict(target: float, verdict: Verdict) -> str:
+    return {
+        Verdict.MET: "Target of {} met.",
+        Verdict.MISSED: "Target of {} missed.",
+        Verdict.INCONCLUSIVE: "The timing cannot tell whether the target of {} is met.",
+        Verdict.WAIVED: "The target of {} is waived on this hardware.",
+        Verdict.NOT_RUN: "Not timed. The target is {}.",
+    }[verdict].format(times(target))
+
+
 def speed_summary(speed: SpeedResult) -> str:
     """The measurement and its verdict, in a sentence or two."""
-    target = times(speed.target)
-    verdict = {
-        Verdict.MET: f"Target of {target} met.",
-        Verdict.MISSED: f"Target of {target} missed.",
-        Verdict.INCONCLUSIVE: f"The timing cannot tell whether the target of {target} is met.",
-        Verdict.WAIVED: "The target is waived on this hardware.",
-        Verdict.NOT_RUN: f"Not timed. The target is {target}.",
-    }[speed.verdict]
+    targets = [(step.target, step.verdict) for step in speed.steps]
+    verdict = " ".join(_verdict(*each) for each in targets or [(speed.target, speed.verdict)])
+    if speed.verdict == Verdict.NOT_RUN:
+        verdict = _verdict(speed.target, speed.verdict)
     if speed.stretch and speed.stretch_verdict == Verdict.MET:
         verdict += f" Stretch target of {times(speed.stretch)} met."
     if speed.speedup is None:
@@ -86,13 +84,42 @@ def speed_notes(speed: SpeedResult) -> list[str]:
         notes.append(f"The published target of {times(published)} was lowered on this hardware.")
     if speed.warm_up:
         notes.append(
-            f"Warm-up, outside the verdict: {seconds(speed.warm_up.answer)} for the answer, "
-            f"{seconds(speed.warm_up.baseline)} for the baseline."
+            f"Warm-up, outside the verdict: {duration(speed.warm_up.answer)} for the answer, "
+            f"{duration(speed.warm_up.baseline)} for the baseline."
         )
     return notes
 
 
-def reading(task: TaskResult) -> str:
-    if task.chapter is None or (outcome(task) == Outcome.FULL and not task.diagnosis):
-        return ""
-    return f"Read chapter {task.chapter} of the book."
+def reading(task: TaskResult) -> tuple[str, str]:
+    """What to read, and a web address to follow those words, if there is one."""
+    if outcome(task) in (Outcome.FULL, Outcome.BY_HAND) and not task.diagnosis:
+        return "", ""
+    if task.reading.startswith(("https://", "http://")):
+        return "Read", task.reading
+    if task.reading:
+        return f"Read {task.reading}", ""
+    return "" if task.chapter is None else f"Read chapter {task.chapter} of the book.", ""
+
+
+def parts(final: "Final") -> Iterator[tuple[str, "Mark"]]:
+    """The graded cells with their titles: the tasks in their order, and then the others."""
+    marks = {mark.task: mark for mark in final.marks.cells}
+    tasks = [task for task in final.tasks if task.id in marks]
+    yield from ((task.title or task.id, marks[task.id]) for task in tasks)
+    listed = {task.id for task in tasks}
+    yield from ((mark.cell, mark) for mark in final.marks.cells if mark.task not in listed)
+
+
+def scored(mark: "Mark") -> str:
+    how = "automatically"
+    if mark.manual is not None:
+        how = "by the instructor"
+    elif mark.by_hand:
+        how = "not yet" if mark.is_open else "no answer"
+    return f"{how}, with {points(mark.extra)} as extra credit" if mark.extra else how
+
+
+def lateness(final: "Final") -> str:
+    days, share = final.lateness.days, final.deadline.share_per_day
+    late = f"{days} day{'' if days == 1 else 's'} late"
+    return f"{late}, at {100 * share:g}% a day" if share else late

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from autograder.errors import InputError
+from autograder.errors import InputError, Say
 from autograder.runners.devices import DeviceChoice
 from autograder.runners.jobs import Graded, Job
-from autograder.runners.pool import LocalRunners, Say
+from autograder.runners.pool import LocalRunners
 
 CONNECT_SECONDS = 20
 RUNNER_SECONDS = 600
@@ -59,6 +59,11 @@ def _grade_on_runner(job: Job) -> Graded:
     return _distributed().get_worker().extensions["inside-fit"].grade(job)
 
 
+def _resources(device: str | None, contained: bool) -> list[str]:
+    """What a job needs and a runner offers, in Dask's terms."""
+    return list(filter(None, ["slot", "contained" if contained else None, device]))
+
+
 class ClusterRunners:
     def __init__(self, client: Any, needs: dict[str, int], say: Say) -> None:
         self._client, self._needs, self._say = client, needs, say
@@ -82,6 +87,9 @@ class ClusterRunners:
             slots = self._slots()
         return slots
 
+    def expect(self, framework: str) -> None:
+        """A runner starts a framework with its first job for it."""
+
     def submit(self, job: Job) -> Future[Graded]:
         return self._executor.submit(_grade_on_runner, job)
 
@@ -97,11 +105,7 @@ def cluster_runners(
         )
     except (OSError, ValueError, RuntimeError, TypeError) as error:
         raise InputError(f"Can't reach a Dask scheduler at {address}: {error}") from None
-    needs = [
-        "slot",
-        *["contained"] * contained,
-        *[choice.value] * (choice is not DeviceChoice.AUTO),
-    ]
+    needs = _resources(None if choice is DeviceChoice.AUTO else choice.value, contained)
     with client:
         yield ClusterRunners(client, dict.fromkeys(needs, 1), say)
 
@@ -109,7 +113,8 @@ def cluster_runners(
 def join(address: str, tls: Tls, runners: LocalRunners, contained: bool, say: Say) -> None:
     """Grades jobs until the scheduler goes."""
     security, lanes = _security(address, tls, say), runners.capacity()
-    offers = ["slot", runners.slots[0].device.kind, *["contained"] * contained]
+    offers = _resources(runners.devices[0].kind, contained)
+    assert runners.slot("numpy").runner  # A host that can't contain answers must not join.
 
     async def work() -> None:
         worker = _distributed().Worker(

@@ -13,7 +13,7 @@ from pathlib import Path
 import pynvml
 
 from autograder.errors import InputError
-from autograder.grading.versions import tensorflow_version
+from autograder.frameworks import Framework
 from autograder.results import Runner
 
 MAX_THREADS = 4
@@ -123,10 +123,10 @@ def other_users(device: Device) -> list[int]:
     return []
 
 
-def describe(device: Device) -> Runner:
+def describe(device: Device, framework: Framework) -> Runner:
     """The fingerprint covers the machine's identity too, so a shared home folder is harmless."""
-    versions = {name: version(name) for name in ("inside-fit", "keras", "numpy")}
-    versions |= {"tensorflow": tensorflow_version(), "python": platform.python_version()}
+    versions = {"inside-fit": version("inside-fit"), **framework.versions()}
+    versions["python"] = platform.python_version()
     if device.driver:
         versions["driver"] = device.driver
     hardware = ", ".join(

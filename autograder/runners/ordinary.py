@@ -1,82 +1,58 @@
-"""Running an ordinary nbgrader notebook in a contained worker, cell by cell."""
+"""Running an ordinary nbgrader assignment's notebooks in contained workers, cell by cell."""
 
-import copy
-from collections.abc import Mapping
+import json
 from contextlib import closing
-from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
-from nbformat.v4 import new_output
-
-from autograder.engine.stage import SideFailed
-from autograder.intake.records import Notebook, Statement
-from autograder.runners.turns import Turns
-from autograder.sandbox.launcher import ForkServer
-from autograder.sandbox.places import PLACE
-from autograder.sandbox.watch import MB, Limits
+from autograder.notebooks.program import Cell
+from autograder.runners.jobs import Graded, Job
+from autograder.runners.slot import Slot
+from autograder.sandbox.failures import SideFailed
+from autograder.sandbox.reports import cell_report, error_output
+from autograder.sandbox.watch import Limits
 from autograder.sandbox.worker import Worker
 
 _GRACE_SECONDS = 5
 """For a cell to heed its interrupt, before its process is ended."""
-_SHOWN = ("text/plain", "text/latex", "image/png")
-"""Not HTML or JavaScript, which would run in the instructor's browser."""
-
-
-def _error(name: str, text: str, where: str) -> Any:
-    line = f"{name}: {text}" + (f" ({where})" if PLACE.fullmatch(where) else "")
-    return new_output("error", ename=name, evalue=text, traceback=[line])
-
-
-def _output(said: dict[str, Any]) -> Any:
-    """Rebuilt from known fields, since a worker may send anything."""
-    kind = said["output_type"]
-    if kind == "error":
-        return _error(str(said["ename"]), str(said["evalue"]), str(said["where"]))
-    if kind == "stream":
-        name = "stdout" if said["name"] == "stdout" else "stderr"
-        return new_output(kind, name=name, text=str(said["text"]))
-    data = {mime: str(said["data"][mime]) for mime in _SHOWN if mime in said["data"]}
-    return new_output("execute_result" if kind == "execute_result" else "display_data", data=data)
 
 
 class _Kernel:
     """After a cell kills it, it comes back with the earlier cells run again."""
 
-    def __init__(
-        self, server: ForkServer, turns: Turns, files: Mapping[str, bytes], limits: Limits
-    ) -> None:
-        self._server, self._turns, self._files, self._limits = server, turns, files, limits
+    def __init__(self, slot: Slot, scratch: Path, limits: Limits, stopped_by: set[str]) -> None:
+        self._slot, self._scratch, self._limits = slot, scratch, limits
+        self._stopped_by = stopped_by
         self._worker: Worker | None = None
-        self._survived: list[Statement] = []
+        self._survived: list[Cell] = []
 
-    def _request(self, worker: Worker, cell: Statement) -> Any:
+    def _request(self, worker: Worker, cell: Cell) -> list[Any]:
         seconds = self._limits.seconds
-        request = {"do": "execute", "cell": asdict(cell), "seconds": seconds}
-        with self._turns.shared():
-            return worker.request(request, seconds=seconds + _GRACE_SECONDS).body.get("outputs")
+        own = {"source": cell.source, "number": cell.number, "seconds": seconds}
+        with self._slot.turns.shared():
+            request = {"do": "run_with_interrupt", "cell": own}
+            reply = worker.request(request, seconds=seconds + _GRACE_SECONDS)
+        if reply.seconds >= seconds:
+            self._stopped_by.add("timeout")
+        return cell_report(reply.body).outputs
 
     def _ready(self) -> Worker:
         if self._worker is None:
-            with self._turns.shared():
-                self._worker = Worker(self._server, self._limits)
-                for name, content in self._files.items():
-                    (self._worker.scratch / name).parent.mkdir(parents=True, exist_ok=True)
-                    (self._worker.scratch / name).write_bytes(content)
+            with self._slot.turns.shared():
+                self._worker = Worker(self._slot.server, self._limits, self._scratch)
             for cell in self._survived:
                 self._request(self._worker, cell)
         return self._worker
 
-    def run(self, cell: Statement) -> list[Any]:
+    def run(self, cell: Cell) -> list[Any]:
         try:
             outputs = self._request(self._ready(), cell)
         except SideFailed as failed:
             self.close()
-            return [_error("KernelDied", f"The cell {failed.what}.", failed.where)]
+            self._stopped_by.add(failed.kind)
+            return [error_output("KernelDied", f"The cell {failed.what}.", failed.where)]
         self._survived.append(cell)
-        try:
-            return [_output(output) for output in outputs]
-        except (TypeError, KeyError):
-            return [_error("KernelDied", "The cell's output can't be read.", "")]
+        return outputs
 
     def close(self) -> None:
         if self._worker:
@@ -84,17 +60,23 @@ class _Kernel:
         self._worker = None
 
 
-def execute(
-    notebook: Notebook, files: Mapping[str, bytes], server: ForkServer, turns: Turns, limits: Limits
-) -> Notebook:
-    language = notebook.metadata.get("kernelspec", {}).get("language") or "python"
-    if language.lower() != "python":
-        raise RuntimeError(f"The assignment is in {language}, and this grader runs only Python.")
-    # The files that a notebook is given don't count against what it may write.
-    limits = replace(limits, disk_mb=limits.disk_mb + sum(map(len, files.values())) // MB)
-    executed = copy.deepcopy(notebook)
-    with closing(_Kernel(server, turns, files, limits)) as kernel:
-        for number, cell in enumerate(executed.cells, 1):
-            if cell.cell_type == "code" and cell.source.strip():
-                cell.outputs = kernel.run(Statement(cell.source, number, 1))
-    return executed
+def grade_ordinary(job: Job, slot: Slot) -> Graded:
+    """As under nbgrader, the notebooks run by the order of their names, in one folder."""
+    runner = slot.runner
+    notebooks = {f"{name}.ipynb": json.dumps(n).encode() for name, n in job.notebooks.items()}
+    files = {**job.files, **notebooks}
+    outputs: dict[str, dict[int, list[Any]]] = {}
+    stopped_by: set[str] = set()
+    with slot.server.scratch(files) as scratch:
+        for name, notebook in sorted(job.notebooks.items()):
+            language = notebook.metadata.get("kernelspec", {}).get("language") or "python"
+            if language.lower() != "python":
+                fault = f"The assignment is in {language}, and this grader runs only Python."
+                return Graded(runner, fault=fault)
+            with closing(_Kernel(slot, scratch, job.limits.beside(files), stopped_by)) as kernel:
+                outputs[name] = {
+                    number: kernel.run(Cell(number, cell.source))
+                    for number, cell in enumerate(notebook.cells, 1)
+                    if cell.cell_type == "code" and cell.source.strip()
+                }
+    return Graded(runner, outputs=outputs, stopped_by=frozenset(stopped_by))

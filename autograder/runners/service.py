@@ -10,21 +10,32 @@ import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
-from autograder.engine.stage import SideFailed, Stage, failure_of, own_answer
-from autograder.intake.records import Statement
+from autograder.assignments.code import load
+from autograder.engine.checks import Data
+from autograder.engine.stage import Stage, own_answer
+from autograder.frameworks import FRAMEWORKS
 from autograder.sandbox import cells, wire
 from autograder.sandbox.containment import contain
+from autograder.sandbox.failures import SideFailed, failure_of
 from autograder.sandbox.places import locate
-from autograder.tasks.catalog import find_task
-from autograder.tasks.checks import Data
 
 Reply = tuple[dict[str, Any], Data]
+
+
+def preload(framework: str) -> None:
+    """In the fork server: all that every worker would otherwise do for itself."""
+    for module in ("checks", "models", "spec"):
+        import_module(f"autograder.tasks.{module}")
+    os.environ.update(cells.ENVIRONMENT)
+    FRAMEWORKS[framework].load()
+    FRAMEWORKS[framework].warm_up()
+    cells.shell()
 
 
 def _leave_last_words(stack_file: int) -> None:
@@ -40,31 +51,18 @@ def _leave_last_words(stack_file: int) -> None:
         setattr(os, name, partial(dumping, getattr(os, name)))
 
 
-def _use_device(gpu: bool, threads: int) -> None:
-    tf.config.threading.set_intra_op_parallelism_threads(threads)
-    tf.config.threading.set_inter_op_parallelism_threads(threads)
-    if gpu:
-        cards = tf.config.list_physical_devices("GPU")
-        if len(cards) != 1:
-            raise OSError(
-                f"TensorFlow sees {len(cards)} GPUs, not the one that it was given. Install the "
-                "`gpu` extra, and check that the driver supports CUDA 12"
-            )
-        tf.config.experimental.set_memory_growth(cards[0], True)  # Two workers share the card.
-        tf.config.experimental.enable_tensor_float_32_execution(False)
-
-
 class _Service:
-    def __init__(self, namespaces: bool) -> None:
-        self._namespaces = namespaces
-        self._earlier_error: SideFailed | None = None
+    """Each public method serves the request of that name."""
+
+    def __init__(self, stack_file: int, namespaces: bool) -> None:
+        self._cells, self._namespaces = cells.Cells(stack_file), namespaces
+        self._failure = failure_of
 
     def start(self, request: dict[str, Any], inputs: Data) -> Reply:
         scratch = Path(request["scratch"])
         os.chdir(scratch)
         os.environ.update(HOME=str(scratch), TMPDIR=str(scratch))
         tempfile.tempdir = str(scratch)
-        sys.path.insert(0, str(scratch))
         random.seed()
         np.random.seed()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -78,17 +76,29 @@ class _Service:
                 protection = contain(scratch, private, request["gpu"], self._namespaces)
             except OSError as error:
                 raise SideFailed("containment", "", str(error)) from error
-        _use_device(request["gpu"], request["threads"])
+        FRAMEWORKS[request["framework"]].use_device(request["gpu"], request["threads"])
+        if request["has_assignment"]:
+            self._assignment = load(scratch)
+        sys.path.insert(0, str(scratch))
         return {"protection": [*protection, "limits"]}, {}
 
-    def load(self, request: dict[str, Any], inputs: Data) -> Reply:
-        task = find_task(request["task"])[1]
+    def run_cell(self, request: dict[str, Any], inputs: Data) -> Reply:
+        return self._cells.run(**request["cell"]), {}
+
+    def run_with_interrupt(self, request: dict[str, Any], inputs: Data) -> Reply:
+        return self._cells.run_with_interrupt(**request["cell"]), {}
+
+    def remember(self, request: dict[str, Any], inputs: Data) -> Reply:
+        self._cells.remember()
+        return {}, {}
+
+    def take(self, request: dict[str, Any], inputs: Data) -> Reply:
+        task = self._assignment.task(request["task"])
         function = task.baseline
-        if request["statements"] is not None:
-            statements = [Statement(**statement) for statement in request["statements"]]
-            function, self._earlier_error = cells.define(statements, task.defines)
-            function = own_answer(task, function)
+        if request["answer"]:
+            function = own_answer(task, self._cells.answer(task.defines))
         self._stage = Stage(task, function)
+        self._failure = self._stage.failure
         return {}, {}
 
     def prepare(self, request: dict[str, Any], inputs: Data) -> Reply:
@@ -101,31 +111,20 @@ class _Service:
     def observe(self, request: dict[str, Any], inputs: Data) -> Reply:
         return self._stage.observe(inputs), {}
 
-    def execute(self, request: dict[str, Any], inputs: Data) -> Reply:
-        return {"outputs": cells.execute(Statement(**request["cell"]), request["seconds"])}, {}
-
-    def reply_to(self, request: dict[str, Any], inputs: Data) -> Reply:
+    def __call__(self, request: dict[str, Any], inputs: Data) -> Reply:
         try:
             return getattr(self, request["do"])(request, inputs)
-        except SideFailed as known:
-            failed = known
-        except tf.errors.ResourceExhaustedError as error:
-            failed = failure_of(error, locate)
-            failed.kind = "memory"
+        except SideFailed as failed:
+            return {"failed": failed.report()}, {}
         except BaseException as error:
-            failed = failure_of(error, locate)
-            if isinstance(error, NameError) and self._earlier_error:
-                failed.detail += f" Earlier, code that it depends on {self._earlier_error}"
-        report = {key: getattr(failed, key) for key in ("kind", "what", "detail", "where")}
-        return {"failed": report}, {}
+            return {"failed": self._failure(error, locate).report()}, {}
 
 
 def serve(channel: socket.socket, stack_file: int, namespaces: bool) -> None:
     _leave_last_words(stack_file)
-    service, me = _Service(namespaces), os.getpid()
+    service, me = _Service(stack_file, namespaces), os.getpid()
     while True:
-        request = wire.decode(partial(wire.read_exactly, channel.recv_into))
-        reply = service.reply_to(*request)
+        reply = service(*wire.decode(partial(wire.read_exactly, channel.recv_into)))
         if os.getpid() != me:
             return  # The answer forked. Only the original speaks.
         channel.sendall(wire.encode(*reply))

@@ -1,5 +1,5 @@
 """The fork server, its contained workers, and the wire between them and the grader.
 
-`launcher`, `worker` and `watch` run in the grader. `server`, `service`, `cells`, `containment` and
+`launcher`, `worker`, `watch` and `reports` run in the grader. `server`, `cells`, `containment` and
 `seccomp` run on the other side. docs/security.md states what all this is meant to stop.
 """

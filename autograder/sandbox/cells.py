@@ -1,32 +1,67 @@
-"""Running notebook code through IPython, so that magics work and AutoGraph finds the source."""
+"""Running a notebook's cells through IPython, as a kernel would."""
 
 import io
+import os
+import re
 import signal
 import subprocess
 import sys
-import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import redirect_stderr, redirect_stdout
+from itertools import count
+from types import CodeType
 from typing import Any
 
 from IPython.core.compilerop import CachingCompiler
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
+from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from autograder.engine.stage import SideFailed, failure_of
-from autograder.intake.records import Statement
-from autograder.sandbox.places import file_name, locate
+import autograder
+from autograder.sandbox.failures import SideFailed, failure_of
+from autograder.sandbox.places import file_name, locate, statement_note
+
+ENVIRONMENT = {
+    "MPLBACKEND": "module://matplotlib_inline.backend_inline",
+    "NBGRADER_EXECUTION": "autograde",
+    # For a pip that is started in some way that `_NOT_RUN` doesn't see.
+    "PIP_DRY_RUN": "1",
+    "PIP_NO_INDEX": "1",
+}
+"""To be set before anything is imported."""
 
 _MAX_STREAM_CHARACTERS = 100_000
-_outputs: list[dict[str, Any]] = []
-"""Those of the cell that is running, in nbformat's form."""
+_MAX_DISPLAY_CHARACTERS = 8_000_000
+_NOT_RUN = re.compile(
+    r"\b(pip3?|uv|conda|(micro)?mamba|apt(-get)?)\b.* ((un)?install|add|remove|update)\b"
+    r"|\bautograder +check\b"
+)
+# These say more about where a cell runs than about the cell: it may have worked for its author.
+_OF_THE_PLACE = (ImportError, OSError, EOFError, UsageError, MemoryError)
 
 
-def _keep(kind: str, data: dict[str, Any]) -> None:
-    text = {mime: value for mime, value in data.items() if isinstance(value, str)}
-    _outputs.append({"output_type": kind, "data": text, "metadata": {}})
+class _Outputs:
+    """Those of the cell that is running, in nbformat's form."""
+
+    def __init__(self) -> None:
+        self.kept: list[dict[str, Any]] = []
+        self._room = dict.fromkeys(["stdout", "stderr"], _MAX_STREAM_CHARACTERS)
+        self._room["display"] = _MAX_DISPLAY_CHARACTERS
+
+    def show(self, kind: str, data: dict[str, Any]) -> None:
+        text = {mime: value for mime, value in data.items() if isinstance(value, str)}
+        self._room["display"] -= 100 + sum(map(len, text.values()))
+        if self._room["display"] > 0 or kind == "execute_result":
+            self.kept.append({"output_type": kind, "data": text})
+
+    def write(self, name: str, text: str) -> None:
+        if kept := text[: self._room[name]]:
+            self._room[name] -= len(kept)
+            if not self.kept or self.kept[-1].get("name") != name:
+                self.kept.append({"output_type": "stream", "name": name, "text": ""})
+            self.kept[-1]["text"] += kept
 
 
 class _Result(DisplayHook):
@@ -34,26 +69,22 @@ class _Result(DisplayHook):
         pass
 
     def write_format_data(self, format_dict: dict[str, Any], md_dict: Any = None) -> None:
-        _keep("execute_result", format_dict)
+        shell().outputs.show("execute_result", format_dict)
 
 
 class _Display(DisplayPublisher):
     def publish(self, data: dict[str, Any], *args: Any, **kwargs: Any) -> None:
-        _keep("display_data", data)
+        shell().outputs.show("display_data", data)
 
 
 class _Stream(io.TextIOBase):
     encoding = "utf-8"
 
     def __init__(self, name: str) -> None:
-        self._name, self._room = name, _MAX_STREAM_CHARACTERS
+        self._name = name
 
     def write(self, text: str) -> int:
-        if kept := text[: self._room]:
-            self._room -= len(kept)
-            if not _outputs or _outputs[-1].get("name") != self._name:
-                _outputs.append({"output_type": "stream", "name": self._name, "text": ""})
-            _outputs[-1]["text"] += kept
+        shell().outputs.write(self._name, text)
         return len(text)
 
 
@@ -66,12 +97,23 @@ class _Compiler(CachingCompiler):
 
 
 class _Shell(InteractiveShell):
+    outputs = _Outputs()
+    may_run: Callable[[CodeType], bool]
+
     def init_user_ns(self) -> None:
         super().init_user_ns()
         self.user_ns.update(exit=sys.exit, quit=sys.exit)
 
+    def init_magics(self) -> None:
+        super().init_magics()
+        for installer in ("pip", "uv", "conda", "mamba", "micromamba"):
+            self.register_magic_function(lambda line: None, "line", installer)
+
     def enable_gui(self, gui: Any = None) -> None:
         pass
+
+    def enable_matplotlib(self, gui: Any = None) -> Any:
+        return super().enable_matplotlib("inline")  # There is no window and no browser here.
 
     def showtraceback(self, *args: Any, **kwargs: Any) -> None:
         pass  # The caller reports the error. IPython's own rendering takes seconds in Keras.
@@ -80,10 +122,13 @@ class _Shell(InteractiveShell):
 
     def system(self, command: str) -> None:
         # IPython's own needs a terminal device, which a contained worker can't open.
-        done = subprocess.run(
-            self.var_expand(command, depth=1), shell=True, text=True, capture_output=True
-        )
-        print(done.stdout + done.stderr, end="")
+        if not _NOT_RUN.search(command := self.var_expand(command, depth=1)):
+            done = subprocess.run(command, shell=True, capture_output=True, errors="replace")
+            print(done.stdout + done.stderr, end="")
+
+    async def run_code(self, code: CodeType, *args: Any, **kwargs: Any) -> bool:
+        """IPython calls this for each top-level statement. True ends the cell."""
+        return await super().run_code(code, *args, **kwargs) if self.may_run(code) else True
 
 
 def shell() -> Any:
@@ -98,44 +143,71 @@ def shell() -> Any:
     return _Shell.instance()
 
 
-def forget_everything() -> None:
-    shell().reset()
+class Cells:
+    """The cells of one notebook, in a process that runs no other."""
 
+    def __init__(self, stack_file: int) -> None:
+        self._stack_file, self._serial = stack_file, count()
+        self._watched: dict[str, Any] = {}
+        self._remembered: dict[str, Any] = {}
+        # The judge calls the answers, and has imported the framework.
+        vars(autograder).update(check=lambda *a, **k: 0.0, prepare=lambda *a, **k: None)
 
-def _run(statement: Statement, number: int) -> BaseException | None:
-    _outputs.clear()
-    shell().compile.next_name = file_name(statement, number)
-    result = shell().run_cell(statement.source, store_history=False)
-    return result.error_before_exec or result.error_in_exec
+    def run(
+        self, source: str, number: int, until: int | None = None, watch: Iterable[str] = ()
+    ) -> dict[str, Any]:
+        """Runs a cell, but no statement from line `until` on.
 
+        Returns its `outputs`, its `error`, and the watched names that it `bound`, each with
+        whether it can be called.
+        """
+        # IPython drops the empty lines at the top.
+        skipped = source[: len(source) - len(source.lstrip())].count("\n")
+        name, line = file_name(number, skipped + 1, next(self._serial)), 1
 
-def define(statements: Iterable[Statement], name: str) -> tuple[Any, SideFailed | None]:
-    """What `name` is after the statements, and the first error among those it depends on.
+        def may_run(code: CodeType) -> bool:
+            nonlocal line
+            if code.co_filename != name:  # A magic runs it.
+                return True
+            line = skipped + min((n for *_, n in code.co_lines() if n), default=1)
+            os.write(self._stack_file, statement_note(line))
+            return until is None or line < until
 
-    Like Run All under nbgrader, this goes on after an exception: a later cell may make up for it.
-    """
-    errors: list[tuple[bool, SideFailed]] = []
-    for number, statement in enumerate(statements):
-        if (error := _run(statement, number)) is not None:
-            if not isinstance(error, Exception):
-                raise failure_of(error, locate)
-            errors.append((statement.needed, failure_of(error, locate)))
-    if name not in shell().user_ns:
-        raise errors[0][1] if errors else SideFailed("missing", "was not found", f"Define {name}.")
-    return shell().user_ns[name], next((error for needed, error in errors if needed), None)
+        own = shell()
+        own.outputs, own.may_run, own.compile.next_name = _Outputs(), may_run, name
+        with redirect_stdout(_Stream("stdout")), redirect_stderr(_Stream("stderr")):
+            result = own.run_cell(source, store_history=False)
+        report = {"outputs": own.outputs.kept, "error": None, "bound": self._bound(watch)}
+        if (error := result.error_before_exec or result.error_in_exec) is not None:
+            report["error"] = failure_of(error, locate).report() | {
+                "name": type(error).__name__,
+                "statement": line,
+                "stopped": isinstance(error, _OF_THE_PLACE) or not isinstance(error, Exception),
+            }
+        return report
 
+    def run_with_interrupt(self, source: str, number: int, seconds: float) -> dict[str, Any]:
+        """As nbgrader does, this interrupts a cell that takes too long."""
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        report = self.run(source, number)
+        seconds_left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+        if not seconds_left and report["error"]:
+            detail = f"The cell ran for more than {seconds:g} s."
+            report["error"] |= {"name": "CellTimeoutError", "detail": detail}
+        return report
 
-def execute(cell: Statement, seconds: float) -> list[dict[str, Any]]:
-    """A whole cell's outputs. Like nbgrader, this interrupts a cell that takes too long."""
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    with redirect_stdout(_Stream("stdout")), redirect_stderr(_Stream("stderr")):
-        error = _run(cell, 0)
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    if error is not None:
-        said = "".join(traceback.format_exception_only(error)).partition(": ")[2].strip()[:2000]
-        name, where = type(error).__name__, failure_of(error, locate).where
-        if isinstance(error, KeyboardInterrupt):
-            name, said = "CellTimeoutError", f"The cell ran for more than {seconds:g} s."
-        _outputs.append({"output_type": "error", "ename": name, "evalue": said, "where": where})
-    return list(_outputs)
+    def remember(self) -> None:
+        """Later cells can add names, but those that exist now get their values back."""
+        self._remembered = dict(shell().user_ns)
+
+    def answer(self, name: str) -> Any:
+        shell().user_ns.update(self._remembered)
+        if name not in shell().user_ns:
+            raise SideFailed("missing", "was not found", f"No cell defined `{name}`.")
+        return shell().user_ns[name]
+
+    def _bound(self, names: Iterable[str]) -> dict[str, bool]:
+        now = {name: shell().user_ns[name] for name in names if name in shell().user_ns}
+        before, self._watched = self._watched, now
+        return {n: callable(v) for n, v in now.items() if n not in before or before[n] is not v}

@@ -8,14 +8,17 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Self
 
 from autograder.errors import InputError
 from autograder.sandbox.scratch import remove_tree
+from autograder.trees import write_files
 
-# An answer can read its own environment, so it gets only what TensorFlow needs, and no secret.
+# An answer can read its own environment, so it gets only what frameworks need, and no secret.
 _INHERITED = (
     "PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "TZ", "XLA_FLAGS",
     "TF_ENABLE_ONEDNN_OPTS", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE",
@@ -36,18 +39,16 @@ class Setting:
     contained: bool = True
     private: tuple[Path, ...] = ()
     """Kept unreadable even where they lie inside a folder that workers need."""
+    framework: str = "numpy"
 
 
 def environment(setting: Setting, home: Path) -> dict[str, str]:
     return {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
         "CUDA_VISIBLE_DEVICES": setting.card,
         "HOME": str(home),
-        "KERAS_BACKEND": "tensorflow",
         "LANG": "C.UTF-8",
-        "MPLBACKEND": "agg",
         "NVIDIA_TF32_OVERRIDE": "0",
         "OPENBLAS_NUM_THREADS": str(setting.threads),
-        "PIP_NO_INDEX": "1",
         "PYTHONUSERBASE": site.getuserbase(),
         "TF_CPP_MIN_LOG_LEVEL": "2",
         "TMPDIR": str(home),
@@ -62,10 +63,11 @@ def last_text(file: IO[bytes]) -> str:
 class ForkServer:
     """Starts at once and imports in the background. The first `fork` waits for that."""
 
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, service: str, setting: Setting) -> None:
+        """`service` names the module whose `preload` runs once, and `serve` in each worker."""
         if sys.platform != "linux":
             raise InputError("Grading needs Linux. Elsewhere, use `autograder check NOTEBOOK`.")
-        self.setting = setting
+        self._service, self.setting = service, setting
         self.folder = Path(tempfile.mkdtemp(prefix="autograder-"))
         self._lock, self._closed = threading.Lock(), False
         self._start()
@@ -75,9 +77,10 @@ class ForkServer:
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         module = ["-P", "-m", "autograder.sandbox.server"]
+        service = [self._service, self.setting.framework]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, *module, str(theirs.fileno()), self.folder],
+                [sys.executable, *module, str(theirs.fileno()), self.folder, *service],
                 env=environment(self.setting, self.folder),
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
@@ -94,6 +97,17 @@ class ForkServer:
         except (OSError, ValueError) as error:
             said = last_text(self._log).strip().splitlines()[-1:]
             raise ServerLost(f"The fork server has stopped. {''.join(said)}") from error
+
+    @contextmanager
+    def scratch(self, files: Mapping[str, bytes]) -> Iterator[Path]:
+        """A new folder for a worker, with these files in it."""
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        try:
+            write_files(folder, files)
+            yield folder
+        finally:
+            remove_tree(folder)
 
     def fork(self, channel: int, output: int, stack: int) -> int:
         """The id of a new worker, which leads a process group of its own."""

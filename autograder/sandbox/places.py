@@ -1,16 +1,16 @@
-"""File names that say where in the notebook a statement stood, so that any stack dump can too."""
+"""File names that say which cell some code is from, so that any stack dump can too."""
 
 import re
 
-from autograder.engine.stage import frames_in
-from autograder.intake.records import Statement
+from autograder.sandbox.failures import SideFailed, frames_in
 
-_NAME = re.compile(r"<cell ([1-9]\d{0,3}) line (\d{1,4}) #\d+>")
-PLACE = re.compile(r"cell \d{1,4}, line \d{1,5}")
+_NAME = re.compile(r"<cell ([1-9]\d{0,3}) line (\d{1,6}) #\d+>")
+PLACE = re.compile(r"cell \d{1,4}, line \d{1,6}")
+_STATEMENT = "Statement on line "
 
 
-def file_name(statement: Statement, number: int) -> str:
-    return f"<cell {statement.cell} line {statement.line} #{number}>"
+def file_name(cell: int, first_line: int, serial: int) -> str:
+    return f"<cell {cell} line {first_line} #{serial}>"
 
 
 def locate(file: str, line: int) -> str:
@@ -18,7 +18,17 @@ def locate(file: str, line: int) -> str:
     return f"cell {match[1]}, line {int(match[2]) + line - 1}" if match else ""
 
 
-def place_in_dump(text: str) -> str:
-    """The innermost line of the student's in faulthandler's last dump."""
-    frames = frames_in(text.rpartition("Stack (most recent")[2])
-    return next(filter(None, (locate(*frame) for frame in frames)), "")
+def statement_note(line: int) -> bytes:
+    """Written beside the stack dumps, which a very deep stack cuts short."""
+    return f"{_STATEMENT}{line}\n".encode()
+
+
+def failure_in_dump(dump: str, kind: str, what: str, detail: str = "") -> SideFailed:
+    """For a process that had to be ended: where it was, by faulthandler's last dump."""
+    _, _, last = dump.rpartition(_STATEMENT)
+    frames = frames_in(last.rpartition("Stack (most recent")[2])
+    where = next(filter(None, (locate(*frame) for frame in frames)), "")
+    failed = SideFailed(kind, what, detail, where)
+    if line := re.match(r"\d{1,6}", last):
+        failed.statement = int(line[0])
+    return failed

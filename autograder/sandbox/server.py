@@ -1,4 +1,4 @@
-"""The fork server: imports TensorFlow once, then forks a worker for each request.
+"""The fork server: imports one framework once, then forks a worker for each request.
 
 A fork inherits memory, so this process never receives an answer, a case or a seed, and it
 initialises no device. When the grader goes, however it goes, this ends all workers.
@@ -13,33 +13,23 @@ import sys
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 from autograder.sandbox.containment import namespaces_work
 from autograder.sandbox.scratch import remove_tree
 from autograder.sandbox.seccomp import call_libc
-from autograder.tasks.frameworks import keras, tf
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
-def _preload() -> None:
-    from autograder.sandbox import cells
-    from autograder.tasks.catalog import assignments
-
-    for module in ("autograder.runners.service", "autograder.probes"):
-        import_module(module)
-    assignments()
-    cells.shell()
-    # Most answers trace this. AutoGraph's rewrite of it needs no device, and is cached.
-    tf.autograph.to_graph(keras.Model.train_step)
+def _preload(service: ModuleType, framework: str) -> None:
+    service.preload(framework)
     # The collector would otherwise walk, and so copy, all of this in every worker.
-    gc.collect()
     gc.freeze()
+    gc.enable()
 
 
-def _fork(control: socket.socket, files: list[int], namespaces: bool) -> int:
-    from autograder.runners.service import serve
-
+def _fork(service: ModuleType, control: socket.socket, files: list[int], namespaces: bool) -> int:
     leave = os._exit
     if (worker := os.fork()) == 0:
         try:
@@ -49,7 +39,7 @@ def _fork(control: socket.socket, files: list[int], namespaces: bool) -> int:
             channel, output, stack = files
             os.dup2(output, 1)
             os.dup2(output, 2)
-            serve(socket.socket(fileno=channel), stack, namespaces)
+            service.serve(socket.socket(fileno=channel), stack, namespaces)
         finally:
             leave(0)
     os.setpgid(worker, worker)
@@ -68,19 +58,21 @@ def _end(worker: int) -> int:
     return code
 
 
-def main(control: socket.socket, folder: Path) -> None:
+def main(control: socket.socket, folder: Path, module: str, framework: str) -> None:
     workers: set[int] = set()
     try:
         namespaces = namespaces_work()
         call_libc("prctl", _PR_SET_CHILD_SUBREAPER, 1)
-        _preload()
+        gc.disable()  # Nothing that an import makes is garbage.
+        service = import_module(module)
+        _preload(service, framework)
         while True:
             message, files, _, _ = socket.recv_fds(control, 256, 3)
             if not message:
                 return
             reply = None
             if files:
-                reply = _fork(control, files, namespaces)
+                reply = _fork(service, control, files, namespaces)
                 workers.add(reply)
             elif int(message) in workers:
                 workers.remove(int(message))
@@ -93,5 +85,5 @@ def main(control: socket.socket, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]))
-    os._exit(0)  # TensorFlow takes a second to shut down, and has nothing to save.
+    main(socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]), *sys.argv[3:])
+    os._exit(0)  # A framework takes a second to shut down, and has nothing to save.

@@ -2,8 +2,9 @@
 
 import os
 import stat
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -16,13 +17,17 @@ MB = 2**20
 @dataclass(frozen=True)
 class Limits:
     seconds: float = 30
-    """For one request: defining the answer, one round, or one cell of an ordinary notebook."""
+    """For one cell, or one round."""
     memory_mb: int = 2048
     """Resident, not address space, of which CUDA reserves a great deal."""
     processes: int = 32
     threads: int = 1024
     disk_mb: int = 256
     output_mb: int = 16
+
+    def beside(self, files: Mapping[str, bytes]) -> "Limits":
+        """The files that a worker is given don't count against what it may write."""
+        return replace(self, disk_mb=self.disk_mb + sum(map(len, files.values())) // MB)
 
 
 def group_of(leader: int) -> list[psutil.Process]:

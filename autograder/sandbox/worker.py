@@ -1,6 +1,5 @@
 """The grader's handle on one worker. Nothing that comes back from it is trusted."""
 
-import builtins
 import os
 import shutil
 import signal
@@ -9,35 +8,27 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self
 
+import numpy as np
 import psutil
 
 from autograder import bundled
-from autograder.engine.stage import SideFailed
 from autograder.errors import InputError
 from autograder.sandbox import wire
+from autograder.sandbox.failures import SideFailed
 from autograder.sandbox.launcher import ForkServer, ServerLost, last_text
-from autograder.sandbox.places import PLACE, place_in_dump
-from autograder.sandbox.scratch import remove_tree
+from autograder.sandbox.places import failure_in_dump
+from autograder.sandbox.reports import reported_failure
 from autograder.sandbox.watch import MB, Limits, breach, starved
-from autograder.tasks.checks import Data
 
+Data = Mapping[str, np.ndarray]
 _WATCH_SECONDS = 0.1
 _LEAST_FREE_BYTES = 4 * MB
 _REQUESTS_WORTH_OF_TIME = 5
-_KNOWN_ERRORS = {
-    *(name for name in dir(builtins) if name.endswith(("Error", "Exit", "Interrupt", "Iteration"))),
-    *("InvalidArgumentError", "OperatorNotAllowedInGraphError", "InaccessibleTensorError"),
-}
-_FAILURES = {
-    "contract": "broke the task's contract",
-    "missing": "was not found",
-    "memory": "ran out of memory",
-    "containment": "could not be contained",
-}
 
 
 class Starved(Exception):
@@ -50,20 +41,6 @@ class Reply(NamedTuple):
     seconds: float
 
 
-def _reported_failure(report: Any) -> SideFailed:
-    """`what` and `where` are shown even for hidden cases, so they may hold no free text."""
-    said = report if isinstance(report, dict) else {}
-    kind, what, detail, where = (str(said.get(k)) for k in ("kind", "what", "detail", "where"))
-    if kind in _FAILURES:
-        what = _FAILURES[kind]
-    else:
-        kind = "error"
-        if what not in {f"raised {name}" for name in _KNOWN_ERRORS}:
-            what, detail = "raised an exception", f"{what.removeprefix('raised ')}: {detail}"
-    printable = "".join(c if c.isprintable() else " " for c in detail[:1200])
-    return SideFailed(kind, what, printable, where if PLACE.fullmatch(where) else "")
-
-
 def _ending(code: int) -> str:
     if code >= 0:
         return f"ended its process with exit code {code}"
@@ -73,13 +50,19 @@ def _ending(code: int) -> str:
 class Worker:
     """A contained process. It is stopped, with all that it started, except during `request`."""
 
-    def __init__(self, server: ForkServer, limits: Limits) -> None:
+    def __init__(
+        self,
+        server: ForkServer,
+        limits: Limits,
+        scratch: Path | None = None,
+        has_assignment: bool = False,
+    ) -> None:
+        """Without `scratch`, it gets an empty folder, which goes when it is closed."""
         self._server, self._limits = server, limits
         self._used_seconds = 0.0
         self._exit_code: int | None = None
         with ExitStack() as resources:
-            self.scratch = Path(tempfile.mkdtemp(dir=server.folder))
-            resources.callback(remove_tree, self.scratch)
+            self.scratch = scratch or resources.enter_context(server.scratch({}))
             self._output = resources.enter_context(tempfile.TemporaryFile(dir=self.scratch))
             self._stack = resources.enter_context(tempfile.TemporaryFile(dir=self.scratch))
             self._channel, theirs = socket.socketpair()
@@ -87,10 +70,11 @@ class Worker:
             with theirs:
                 self.pid = server.fork(theirs.fileno(), self._output.fileno(), self._stack.fileno())
             resources.callback(self._end_quietly)
-            self.protection = self._start()
+            self.protection = self._start(has_assignment)
             self._resources = resources.pop_all()
+        self._memory_at_start = self.memory_mb()
 
-    def _start(self) -> tuple[str, ...]:
+    def _start(self, has_assignment: bool) -> tuple[str, ...]:
         setting = self._server.setting
         private = [*setting.private, bundled.SOLUTIONS, self._server.folder]
         request = {
@@ -100,6 +84,8 @@ class Worker:
             "contained": setting.contained,
             "gpu": bool(setting.card),
             "threads": setting.threads,
+            "framework": setting.framework,
+            "has_assignment": has_assignment,
             "file_bytes": self._limits.disk_mb * MB,
         }
         try:
@@ -142,17 +128,23 @@ class Worker:
                 self._signal(signal.SIGSTOP)
         if "failed" in reply.body:
             self._signal(signal.SIGSTOP)
-            failed = _reported_failure(reply.body["failed"])
-            self._check_limits(failed.where)  # A full disk first shows as the answer's OSError.
+            failed = reported_failure(reply.body["failed"])
+            self.check_limits(failed.where)  # A full disk first shows as the answer's OSError.
             if shutil.disk_usage(self.scratch).free < _LEAST_FREE_BYTES:
                 raise Starved(f"The disk that holds {self._server.folder} is full.")
             raise failed
         self._used_seconds += reply.seconds
         return reply
 
+    def start_counting(self) -> None:
+        """What the notebook's cells have used so far doesn't count against the answer."""
+        held = max(0, int(self.memory_mb() - self._memory_at_start))
+        self._used_seconds = 0.0
+        self._limits = replace(self._limits, memory_mb=self._limits.memory_mb + held)
+
     def check_totals(self) -> None:
         """For an answer, which could otherwise stay just inside the limits of each request."""
-        self._check_limits()
+        self.check_limits()
         if self._used_seconds > (total := _REQUESTS_WORTH_OF_TIME * self._limits.seconds):
             self._fail("timeout", f"took more than {total:g} s over all its rounds")
 
@@ -179,14 +171,14 @@ class Worker:
         self._last_watch = time.perf_counter()
         if self._is_dead():  # Its children may be holding the channel open.
             self._died()
-        self._check_limits()
+        self.check_limits()
         if self._elapsed() > self._allowed:
             if starved(self.pid, self._allowed):
                 self._end()
                 raise Starved("The machine was too busy to give the answer its time.")
             self._fail("timeout", f"was still running after {self._allowed:g} s")
 
-    def _check_limits(self, where: str = "") -> None:
+    def check_limits(self, where: str = "") -> None:
         if os.fstat(self._output.fileno()).st_size > self._limits.output_mb * MB:
             self._fail("output", f"printed more than {self._limits.output_mb} MB", where=where)
         if broken := breach(self.pid, self.scratch, self._limits):
@@ -217,8 +209,9 @@ class Worker:
                 if dumping:
                     break
         self._end()
-        where = where or place_in_dump(last_text(self._stack))
-        raise SideFailed(kind, what, detail, where) from None
+        failed = failure_in_dump(last_text(self._stack), kind, what, detail)
+        failed.where = where or failed.where
+        raise failed from None
 
     def _signal(self, number: int) -> None:
         if self._exit_code is None:

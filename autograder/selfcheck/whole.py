@@ -1,144 +1,105 @@
-"""`autograder check`: a student's own check of a whole notebook, on any system.
+"""`autograder check`: a student's own check of a whole notebook, by the grader's rule."""
 
-The answers run in a spawned process, so that one that crashes or hangs loses only its own task.
-Nothing is contained: the code is the student's own.
-"""
-
-import faulthandler
-import multiprocessing
-import os
-import re
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from autograder.authoring.notebooks import handout
-from autograder.engine import scoring
-from autograder.engine.local import judge_here
-from autograder.engine.stage import SideFailed
-from autograder.engine.trial import Wrong, blame_answer
+from autograder import limits
+from autograder.assignments.catalog import Folder, for_a_student, unknown
+from autograder.assignments.notebooks import as_given, handout
+from autograder.engine.run_all import RunAll
+from autograder.engine.spec import Task
 from autograder.errors import InputError
-from autograder.grading.versions import require_versions
-from autograder.intake.programs import programs
-from autograder.intake.records import Notebook, Program
+from autograder.notebooks.program import Program, check_calls, named_files, program_of
 from autograder.notebooks.reading import read_notebook
+from autograder.notebooks.recognition import Recogniser, declared_assignment
+from autograder.notebooks.records import Notebook
+from autograder.notebooks.structure import structure_warnings
 from autograder.results import Status, SubmissionResult, TaskResult
-from autograder.sandbox.places import locate, place_in_dump
-from autograder.submissions.finding import find_submissions
-from autograder.tasks.catalog import assignments, find_task
-from autograder.tasks.spec import Task
+from autograder.selfcheck.kernel import OwnKernel
+from autograder.trees import files_in, read_files
 
-SECONDS_PER_TASK = 90
-_Answer = tuple[str, dict[str, float], Program]
+_ROUND_FACTOR = 3
+"""A round may take this many times a cell's limit, since a laptop can be slow, or busy."""
 
 
-def _course_changes(notebook: Notebook, task_id: str) -> dict[str, float]:
-    """The points and targets that this course's test cell passes to `check`."""
-    code = "\n".join(cell.source for cell in notebook.cells)
-    call = re.search(rf'^check\("{task_id}", \w+(.*)\)$', code, flags=re.MULTILINE)
-    found = re.findall(
-        r"\b(points|speed_points|target|stretch)=(\d+\.?\d*)", call[1] if call else ""
-    )
-    return {name: float(value) for name, value in found}
-
-
-def _task(answer: _Answer) -> Task:
-    try:
-        return find_task(answer[0])[1].adjusted(**answer[1])
-    except ValueError as error:
-        raise InputError(f"The check cell has been changed: {error}.") from None
-
-
-def _judge(task: Task, program: Program) -> TaskResult:
-    from autograder.sandbox import cells
-
-    if program.problem:
-        return scoring.lost(task, None, "can't run", program.problem)
-    cells.forget_everything()
-    try:
-        with blame_answer():
-            answer, _ = cells.define(program.statements, task.defines)
-    except Wrong as wrong:
-        return scoring.lost(task, None, wrong.failure, str(wrong))
-    return judge_here(task, answer, locate, program.untouched)
-
-
-def _work(answers: list[_Answer], pipe: Any, dump: Path) -> None:
-    os.environ["KERAS_BACKEND"] = "tensorflow"
-    with open(os.devnull, "w") as null, dump.open("w") as stack:
-        os.dup2(null.fileno(), 1)
-        os.dup2(null.fileno(), 2)
-        faulthandler.enable(stack, all_threads=False)
-        for answer in answers:
-            faulthandler.dump_traceback_later(SECONDS_PER_TASK, file=stack, exit=True)
-            try:
-                pipe.send(_judge(_task(answer), answer[2]))
-            except Exception as error:
-                pipe.send(scoring.fault(_task(answer), str(error)))
-    os._exit(0)
-
-
-def _results(answers: list[_Answer], dump: Path) -> Iterator[TaskResult]:
-    context = multiprocessing.get_context("spawn")
-    while answers:
-        ours, theirs = context.Pipe(duplex=False)
-        process = context.Process(target=_work, args=(answers, theirs, dump))
-        process.start()
-        theirs.close()
-        try:
-            while answers:
-                yield ours.recv()
-                answers = answers[1:]
-        except EOFError:
-            said = dump.read_text(errors="replace")
-            late = said.startswith("Timeout")
-            what = f"was still running after {SECONDS_PER_TASK} s" if late else "ended its process"
-            wrong = Wrong.of(
-                SideFailed("timeout" if late else "crash", what, "", place_in_dump(said))
-            )
-            yield scoring.lost(_task(answers[0]), None, wrong.failure, str(wrong))
-            answers = answers[1:]
-        finally:
-            process.kill()
-            process.join()
-
-
-def check_notebook(path: Path, show: Callable[[TaskResult], None]) -> SubmissionResult:
+def check_notebook(
+    path: Path, show: Callable[[TaskResult], None], seconds: float
+) -> SubmissionResult:
+    """`seconds` is the limit for one cell."""
     if not path.is_file():
         raise InputError(f"{path} is not a file.")
-    require_versions()
-    handouts = {id: handout(assignment) for id, assignment in assignments().items()}
-    with tempfile.TemporaryDirectory() as folder:
-        found = find_submissions(path, list(handouts.values()), Path(folder))
-        if len(found.submissions) != 1:
-            raise InputError(
-                f"{path} is not one notebook of this course. {' '.join(found.skipped)}"
-            )
-        (mine,) = found.submissions
-        refused = SubmissionResult(
-            mine.student, mine.assignment, Status.REFUSED, mine.refusal, mine.warnings, None, 0.0
-        )
-        if mine.refusal:
-            return refused
-        notebook, warnings = read_notebook(mine.notebooks[mine.assignment])
-        sliced, more = programs(notebook, handouts[mine.assignment])
-        answers = [(id, _course_changes(notebook, id), program) for id, program in sliced.items()]
-        max_score, tasks = sum(_task(answer).max_score for answer in answers), []
-        for result in _results(answers, Path(folder, "stack")):
-            if result.failure == "grader":
-                result = replace(
-                    result, message=f"The check itself failed: {result.private_detail}"
-                )
-            show(result)
-            tasks.append(result)
-    undecided = any(task.needs_review for task in tasks)
+    refused = SubmissionResult(path.stem, "", Status.REFUSED, "", (), None, 0.0, file=path.name)
+    try:
+        notebook, warnings = read_notebook(path)
+    except InputError as error:
+        return replace(refused, message=str(error))
+    folder = _folder_of(notebook, path)
+    folder.assignment.require_packages()
+    original, given = as_given(folder)
+    program, more = program_of(notebook, handout(folder.assignment, original))
+    changes = _course_changes(program)
+    tasks = [_adjusted(folder, task.id, changes) for task in folder.assignment.tasks]
+    files = _own_files(notebook, path) | read_files({name: folder.public / name for name in given})
+    run = RunAll(
+        program, lambda task: OwnKernel(task, files, _ROUND_FACTOR * seconds), seconds, tasks[-1]
+    )
+
+    def judged(task: Task) -> TaskResult:
+        def once(whole: bool) -> TaskResult:
+            with closing(run.kernel(task, whole)) as kernel:
+                return kernel.judge(task, changes.get(task.id, {}), run.is_untouched(task))
+
+        show(result := run.judged(task, once))
+        return result
+
+    with closing(run):
+        try:
+            results = tuple(map(judged, tasks))
+        except RuntimeError as error:
+            raise InputError(str(error)) from error
+    undecided = any(task.needs_review for task in results)
     return replace(
         refused,
+        assignment=folder.id,
         status=Status.NEEDS_REVIEW if undecided else Status.GRADED,
-        warnings=tuple(dict.fromkeys((*mine.warnings, *warnings, *more))),
-        score=None if undecided else sum(task.score for task in tasks),
-        max_score=max_score,
-        tasks=tuple(tasks),
+        warnings=(*warnings, *structure_warnings(notebook, original), *more, *run.warnings()),
+        score=None if undecided else sum(task.score for task in results),
+        max_score=sum(task.max_score for task in tasks),
+        tasks=results,
     )
+
+
+def _folder_of(notebook: Notebook, path: Path) -> Folder:
+    folders = for_a_student(path.parent)
+    handouts = [handout(folder.assignment, as_given(folder)[0]) for folder in folders.values()]
+    if match := Recogniser(handouts).match(notebook, path.name, ""):
+        return folders[match.assignment]
+    raise unknown(f"The assignment {declared_assignment(notebook) or f'of {path.name}'}")
+
+
+def _course_changes(program: Program) -> dict[str, dict[str, Any]]:
+    """The points and targets that this course's test cells pass to `check`."""
+    tests = program.tests.items()
+    return {task: check_calls(program.cells[index].source).get(task, {}) for task, index in tests}
+
+
+def _adjusted(folder: Folder, task_id: str, changes: Mapping[str, Mapping[str, Any]]) -> Task:
+    try:
+        return folder.assignment.task(task_id).adjusted(**changes.get(task_id, {}))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The check cell of {task_id} has been changed: {error}.") from None
+
+
+def _own_files(notebook: Notebook, path: Path) -> dict[str, bytes]:
+    """Copies, so that a cell which writes a file changes nothing of the student's."""
+    beside = {entry.name: entry for entry in path.parent.glob("[!.]*") if entry != path}
+    files: dict[str, bytes] = {}
+    for name, entry in named_files(notebook, beside).items():
+        own = {f"{name}/{n}": p for n, p in files_in(entry).items()} or {name: entry}
+        own = {name: file for name, file in own.items() if file.is_file()}
+        if sum(file.stat().st_size for file in own.values()) <= limits.FILE_BYTES:
+            files |= read_files(own)
+    return files

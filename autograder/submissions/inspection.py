@@ -1,29 +1,37 @@
 """A look inside each file that was handed in: what it is, and when it arrived."""
 
+import json
+import secrets
+from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from autograder import limits
 from autograder.errors import InputError
 from autograder.files import read_text
 from autograder.notebooks.reading import load_notebook
-from autograder.notebooks.recognition import Recogniser
+from autograder.notebooks.recognition import Recogniser, declared_assignment
+from autograder.notebooks.work import work_in
 from autograder.submissions.dates import parse_moment
 from autograder.submissions.layouts import TIMESTAMP, HandIn
 from autograder.submissions.listing import is_archive, is_zip
-from autograder.submissions.uploads import Attempt
+from autograder.submissions.uploads import Upload
 
 _FRAGMENT_BYTES = 1 * limits.MB
 _HAND_IN = "Hand in the notebook as an .ipynb file."
 
 
-def inspect(hand_in: HandIn, recogniser: Recogniser, expected: str) -> Attempt:
-    entry, name = hand_in.entry, hand_in.entry.parts[-1]
-    submitted_at, warnings = _arrival(hand_in)
+def inspect(hand_in: HandIn, recogniser: Recogniser, expected: str, workspace: Path) -> Upload:
+    entry, name = hand_in.file, hand_in.file.parts[-1]
+    time, warnings = _arrival(hand_in)
+    upload = Upload(
+        hand_in, submitted_at=time, time_is_unreadable=bool(warnings), warnings=warnings
+    )
 
-    def without_match(cause: str, *, damaged: bool = False, fragment: str = "") -> Attempt:
+    def without_match(cause: str, *, damaged: bool = False, fragment: str = "") -> Upload:
         problem = f"{entry.shown} {cause}" if cause else ""
         traces = frozenset(recogniser.by_fragment(fragment) if fragment else ())
-        return Attempt(hand_in, None, problem, damaged, traces, submitted_at, warnings)
+        return replace(upload, problem=problem, damaged=damaged, traces_of=traces)
 
     if entry.problem:
         return without_match(f"{entry.problem}.", damaged=entry.is_notebook or is_zip(name))
@@ -35,11 +43,17 @@ def inspect(hand_in: HandIn, recogniser: Recogniser, expected: str) -> Attempt:
     if not entry.is_notebook:
         return without_match(f"is {_kind(name)}not a notebook. {_HAND_IN}")
     try:
-        notebook, _ = load_notebook(entry.path)
+        notebook, repairs = load_notebook(entry.path)
     except InputError as error:
         return without_match(f"{error}.", damaged=True, fragment=entry.head(_FRAGMENT_BYTES))
     if match := recogniser.match(notebook, hand_in.inner[-1], expected):
-        return Attempt(hand_in, match, submitted_at=submitted_at, warnings=warnings)
+        read = workspace / f"{secrets.token_hex(8)}.json"
+        workspace.mkdir(parents=True, exist_ok=True)
+        read.write_text(json.dumps(notebook))
+        work = work_in(notebook, recogniser.handouts[match.assignment], match.notebook)
+        return replace(upload, match=match, warnings=(*warnings, *repairs), work=work, read=read)
+    if declared := declared_assignment(notebook):
+        return without_match(f"is the notebook of {declared}, which is not a known assignment.")
     return without_match(
         "is a notebook, but has neither the cells nor the answers of an assignment."
     )
@@ -60,7 +74,7 @@ def _arrival(hand_in: HandIn) -> tuple[datetime | None, tuple[str, ...]]:
         # A time without a zone is UTC to nbgrader.
         return parse_moment(text, UTC) if text else None, ()
     except ValueError as error:
-        source = (stamp or hand_in.entry).shown
+        source = (stamp or hand_in.file).shown
         return None, (f"Lateness is unknown, as the timestamp in {source} is unreadable: {error}.",)
 
 

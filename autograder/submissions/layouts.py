@@ -6,15 +6,15 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from autograder.intake.records import Handout
-from autograder.submissions.listing import Entry, is_archive, is_zip, printable
+from autograder.notebooks.recognition import title_pattern
+from autograder.notebooks.records import Handout
+from autograder.submissions.listing import File, is_archive, is_zip, printable
 from autograder.submissions.naming import (
     Label,
     Student,
     read_label,
     stem,
     student_id,
-    title_pattern,
 )
 
 TIMESTAMP = "timestamp.txt"
@@ -29,27 +29,27 @@ _NOT_WORK = re.compile(r"readme|index|instructions|syllabus|rubric|notes|report|
 class HandIn:
     """A file, with what its place says about it."""
 
-    entry: Entry
+    file: File
     label: Label
     inner: tuple[str, ...]
     """The path as the student would know it."""
     batch: tuple[str, ...]
     """The folder that holds this student beside the rest of the class."""
-    timestamp_file: Entry | None = None
+    timestamp_file: File | None = None
     unnamed: bool = False
     """Nothing names the student, so the id is a stand-in."""
 
 
-class Layout:
+class Owners:
     def __init__(self, handouts: Sequence[Handout]) -> None:
-        self.ownerless: list[Entry] = []
+        self.ownerless: list[File] = []
         self._assignments = {h.assignment.casefold(): h.assignment for h in handouts}
         titles = {title for h in handouts for title in (h.assignment, *h.notebooks)}
         self._titles = [
             title_pattern(title) for title in sorted(titles, key=lambda t: (-len(t), t))
         ]
 
-    def hand_ins(self, source: Path, entries: list[Entry]) -> list[HandIn]:
+    def hand_ins(self, source: Path, entries: list[File]) -> list[HandIn]:
         """`source` is absolute. Its own name counts where it lies inside a class's folder."""
         single = len(entries) == 1 and entries[0].path == source
         folder = source.parent if single else source
@@ -64,7 +64,7 @@ class Layout:
             or (single and (folder / TIMESTAMP).is_file())
         ):
             if single and (stamp := folder / TIMESTAMP).is_file() and not stamp.is_symlink():
-                entries = [*entries, Entry((TIMESTAMP,), stamp)]
+                entries = [*entries, File((TIMESTAMP,), stamp)]
             label = Label(Student(student_id(above)), assignment=assignment)
             return list(self._of_student(label, entries, 0, ()))
         is_download = self._mostly_labelled(_children(entries, 0))
@@ -73,7 +73,7 @@ class Layout:
         return list(self._of_class(entries, 0, above if assignment else name, assignment))
 
     def _of_class(
-        self, entries: list[Entry], depth: int, folder: str, assignment: str
+        self, entries: list[File], depth: int, folder: str, assignment: str
     ) -> Iterator[HandIn]:
         children = _children(entries, depth)
         if any(len(entry.parts) > depth + 1 for entry in children.get("submitted", ())):
@@ -106,7 +106,7 @@ class Layout:
         yield from self._of_loose_files(loose, batch, folder, assignment, bool(folders))
 
     def _of_loose_files(
-        self, files: list[Entry], batch: tuple[str, ...], folder: str, assignment: str, more: bool
+        self, files: list[File], batch: tuple[str, ...], folder: str, assignment: str, more: bool
     ) -> Iterator[HandIn]:
         labels = {entry: self._label(entry.parts[-1]) for entry in files}
         names = {e: self._without_titles(stem(e.parts[-1])) for e in files if not labels[e]}
@@ -130,7 +130,7 @@ class Layout:
                 self.ownerless.append(entry)
 
     def _of_student(
-        self, label: Label, entries: list[Entry], depth: int, batch: tuple[str, ...]
+        self, label: Label, entries: list[File], depth: int, batch: tuple[str, ...]
     ) -> Iterator[HandIn]:
         # A timestamp inside what a student uploaded is the student's word, not the system's.
         uploaded = bool(label.student.name or label.upload or label.timestamp)
@@ -150,7 +150,7 @@ class Layout:
             stamp = next((stamps[place] for place in above if place in stamps), None)
             yield HandIn(entry, own, inner, batch, stamp)
 
-    def _holds_class(self, name: str, group: list[Entry], depth: int, alone: bool) -> bool:
+    def _holds_class(self, name: str, group: list[File], depth: int, alone: bool) -> bool:
         children = _children(group, depth)
         if _CLASS_FOLDER.fullmatch(name):
             return True
@@ -171,7 +171,7 @@ class Layout:
     def _mostly_labelled(self, names: Collection[str]) -> bool:
         return 2 * sum(self._label(name) is not None for name in names) > len(names)
 
-    def _is_in_tree(self, group: list[Entry], depth: int) -> bool:
+    def _is_in_tree(self, group: list[File], depth: int) -> bool:
         """Whether the folder at `depth` is a student's in <student>/<assignment>/."""
         below = [entry for entry in group if len(entry.parts) > depth + 1]
         inside = [entry for entry in below if self._assignment(entry.parts[depth + 1])]
@@ -200,7 +200,7 @@ def _with(label: Label, assignment: str) -> Label:
     return replace(label, assignment=label.assignment or assignment)
 
 
-def _children(entries: list[Entry], depth: int) -> dict[str, list[Entry]]:
+def _children(entries: list[File], depth: int) -> dict[str, list[File]]:
     children = defaultdict(list)
     for entry in entries:
         if len(entry.parts) > depth:
@@ -208,11 +208,11 @@ def _children(entries: list[Entry], depth: int) -> dict[str, list[Entry]]:
     return dict(children)
 
 
-def _is_folder(group: list[Entry], depth: int) -> bool:
+def _is_folder(group: list[File], depth: int) -> bool:
     return any(entry.is_folder or len(entry.parts) > depth + 1 for entry in group)
 
 
-def _looks_like_work(entry: Entry) -> bool:
+def _looks_like_work(entry: File) -> bool:
     name = entry.parts[-1]
     if entry.is_folder:
         return False

@@ -24,7 +24,7 @@ _OTHER_ARCHIVES = (".tar", ".tgz", ".gz", ".bz2", ".xz", ".rar", ".7z")
 
 
 @dataclass(frozen=True)
-class Entry:
+class File:
     parts: tuple[str, ...]
     """Below the source. An unpacked archive counts as a folder."""
     path: Path | None = None
@@ -58,7 +58,7 @@ class Entry:
             return ""
 
 
-def list_source(source: Path, workspace: Path) -> list[Entry]:
+def list_source(source: Path, workspace: Path) -> list[File]:
     """Every file and empty folder. Raises InputError if the source as a whole cannot be used."""
     if not os.path.exists(source):
         raise InputError(f"{source} does not exist.")
@@ -71,7 +71,7 @@ def list_source(source: Path, workspace: Path) -> list[Entry]:
         elif source.name.lower().endswith(_OTHER_ARCHIVES):
             raise BadArchiveError("is not a ZIP archive. Unpack it and pass the folder")
         else:
-            entries = [Entry((printable(source.name),), source)]
+            entries = [File((printable(source.name),), source)]
     except BadArchiveError as error:
         raise InputError(f"{source} {error}.") from None
     entries = _without_full_folders(entries)
@@ -84,7 +84,7 @@ def list_source(source: Path, workspace: Path) -> list[Entry]:
     return _without_full_folders(expanded)
 
 
-def _without_full_folders(entries: list[Entry]) -> list[Entry]:
+def _without_full_folders(entries: list[File]) -> list[File]:
     full = {entry.parts[:end] for entry in entries for end in range(len(entry.parts))}
     return [entry for entry in entries if not (entry.is_folder and entry.parts in full)]
 
@@ -126,24 +126,24 @@ def _is_wanted(parts: tuple[str, ...]) -> bool:
     return not any(_LITTER.fullmatch(part) for part in parts)
 
 
-def _entries(above: tuple[str, ...], members: list[Member]) -> list[Entry]:
+def _entries(above: tuple[str, ...], members: list[Member]) -> list[File]:
     entries = []
     for member in members:
         parts = above + tuple(map(printable, member.parts))
         if len(parts) > limits.FOLDER_DEPTH:
             entries.append(_too_deep(parts))
         else:
-            entries.append(Entry(parts, member.path, member.problem))
+            entries.append(File(parts, member.path, member.problem))
     return entries
 
 
-def _too_deep(parts: tuple[str, ...]) -> Entry:
+def _too_deep(parts: tuple[str, ...]) -> File:
     problem = f"is nested too deeply: the limit is {limits.FOLDER_DEPTH} folders"
-    return Entry(parts[: limits.FOLDER_DEPTH], problem=problem)
+    return File(parts[: limits.FOLDER_DEPTH], problem=problem)
 
 
-def _list_folder(source: Path) -> list[Entry]:
-    entries: list[Entry] = []
+def _list_folder(source: Path) -> list[File]:
+    entries: list[File] = []
     pending: list[tuple[tuple[str, ...], Path]] = [((), source)]
     while pending:
         above, folder = pending.pop()
@@ -155,22 +155,22 @@ def _list_folder(source: Path) -> list[Entry]:
         except OSError as error:
             if not above:
                 raise InputError(f"{source} cannot be read: {error.strerror}.") from None
-            entries.append(Entry((*above, ""), problem=f"cannot be read: {error.strerror}"))
+            entries.append(File((*above, ""), problem=f"cannot be read: {error.strerror}"))
             continue
         for name, mode in found:
             parts = (*above, printable(name))
             if _LITTER.fullmatch(name):
                 continue
             if stat.S_ISLNK(mode):
-                entries.append(Entry(parts, problem="is a link, and links are not followed"))
+                entries.append(File(parts, problem="is a link, and links are not followed"))
             elif stat.S_ISREG(mode):
-                entries.append(Entry(parts, folder / name))
+                entries.append(File(parts, folder / name))
             elif not stat.S_ISDIR(mode):
-                entries.append(Entry(parts, problem="is not a regular file"))
+                entries.append(File(parts, problem="is not a regular file"))
             elif len(parts) >= limits.FOLDER_DEPTH:
                 entries.append(_too_deep(parts))
             else:
-                entries.append(Entry(parts))
+                entries.append(File(parts))
                 pending.append((parts, folder / name))
         if len(entries) > limits.FOLDER_ENTRIES:
             raise InputError(
@@ -181,8 +181,8 @@ def _list_folder(source: Path) -> list[Entry]:
 
 
 def _expand(
-    entry: Entry, workspace: Path, depth: int, allowance: Allowance, whole: bool = False
-) -> Iterator[Entry]:
+    entry: File, workspace: Path, depth: int, allowance: Allowance, whole: bool = False
+) -> Iterator[File]:
     """An archive with notebooks gives way to its members. One of data stays as it is."""
     if entry.path is None or not is_zip(entry.parts[-1]):
         yield entry
@@ -196,7 +196,7 @@ def _expand(
             raise BadArchiveError(f"is nested too deeply: {limit}")
         members = unpack(entry.path, workspace, allowance, _is_wanted, _may_hold_work)
     except BadArchiveError as error:
-        yield Entry(entry.parts, problem=str(error))
+        yield File(entry.parts, problem=str(error))
         return
     if not members:
         yield entry

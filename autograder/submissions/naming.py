@@ -41,6 +41,11 @@ class Label:
     """Grows with each upload."""
     late: bool = False
 
+    @property
+    def is_from_an_lms(self) -> bool:
+        """Then it came in the download of one assignment."""
+        return bool(self.student.lms_id or self.upload)
+
 
 def read_label(name: str, assignments: Collection[str]) -> Label | None:
     if (found := _EXCHANGE.fullmatch(name)) and found[2] in assignments:
@@ -97,12 +102,6 @@ def stem(name: str) -> str:
 def copy_number(name: str) -> int:
     found = _COPY.search(_EXTENSION.sub("", name))
     return int(next(filter(None, found.groups()), 1)) if found else 0
-
-
-def title_pattern(title: str) -> re.Pattern[str]:
-    """Finds an assignment's or a notebook's name inside another name, however it is punctuated."""
-    words = "[ _-]*".join(map(re.escape, re.split("[ _-]+", title)))
-    return re.compile(rf"(?<![A-Za-z0-9]){words}(?![A-Za-z0-9])", re.IGNORECASE)
 
 
 def _from_lms(name: str, number: str) -> Student:

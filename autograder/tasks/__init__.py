@@ -1,4 +1,30 @@
-"""The public half of each assignment: inputs, baseline, what is compared, targets and hints.
+"""The public names for writing an assignment. See docs/authoring.md.
 
-A module in this package that defines `ASSIGNMENT` is an assignment. See docs/authoring.md.
+A notebook can also import its assignment's own code from here: that of `21-my-work` is the module
+`autograder.tasks.a21_my_work`.
 """
+
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+
+class _AssignmentImporter:
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        from autograder.assignments.catalog import module_named
+
+        package, _dot, own = name.rpartition(".")
+        if package == __name__ and (module := module_named(own)):
+            return ModuleSpec(name, self, loader_state=module)  # type: ignore[arg-type]
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, alias: ModuleType) -> None:
+        assert alias.__spec__
+        sys.modules[alias.__name__] = alias.__spec__.loader_state
+
+
+# Last, so that it is asked only for modules that don't exist as files.
+sys.meta_path.append(_AssignmentImporter())

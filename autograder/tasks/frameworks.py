@@ -1,23 +1,5 @@
-"""`tf` and `keras`, imported on first use: the grader reads task modules without loading either.
+"""The frameworks for an assignment's code, each imported on first use. See docs/authoring.md."""
 
-So a task module may use them inside functions only, not in decorators or base classes at the top.
-"""
+from autograder.frameworks.deferred import jax, jnp, keras, tf, torch
 
-from importlib import import_module
-from typing import Any
-
-
-class _Deferred:
-    def __init__(self, module: str) -> None:
-        self._module = module
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        value = getattr(import_module(self._module), name)
-        setattr(self, name, value)  # So that a timed baseline pays for the lookup only once.
-        return value
-
-
-tf: Any = _Deferred("tensorflow")
-keras: Any = _Deferred("keras")
+__all__ = ["jax", "jnp", "keras", "tf", "torch"]

@@ -1,7 +1,8 @@
 """What a target is worth on one machine. The published target is a ceiling, never raised."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from autograder.results import Pair
 from autograder.timing.pairing import Comparison
@@ -23,6 +24,17 @@ class Goal:
     size: int | None = None
     waived: bool = False
     note: str = ""
+    higher: tuple["Goal", ...] = ()
+    """The further steps, where speed points come in steps."""
+
+    @property
+    def steps(self) -> tuple["Goal", ...]:
+        return (self, *self.higher)
+
+    @property
+    def targets(self) -> list[float]:
+        """Those that an answer is timed against."""
+        return [step.target for step in self.steps if not step.waived]
 
 
 def is_quiet(against_itself: Comparison) -> bool:
@@ -46,7 +58,19 @@ class Calibration:
         series = {"baseline": self.itself, "starter": self.starter, "reference": self.reference}
         return ", ".join(f"{name} {Comparison(p).speedup:.2f}x" for name, p in series.items())
 
-    def goal(self, target: float, stretch: float | None) -> Goal:
+    def goal(self, target: float, stretch: float | None, higher: Iterable[float] = ()) -> Goal:
+        """Each step is lowered or waived on its own. The first one's note tells of all."""
+        first, *others = steps = [self._step(each, stretch) for each in (target, *higher)]
+        notes = [step.note for step in steps if step.note]
+        if self.noisy:
+            itself = Comparison(self.itself)
+            notes.append(
+                f"This machine is too noisy to judge close cases: the baseline measured "
+                f"{itself.low:.2f}x to {itself.high:.2f}x against itself."
+            )
+        return replace(first, note=" ".join(notes), higher=tuple(others))
+
+    def _step(self, target: float, stretch: float | None) -> Goal:
         reference, starter = Comparison(self.reference), Comparison(self.starter)
         reachable = math.floor(100 * reference.low / MARGIN) / 100
         least = GAP * max(1.0, starter.speedup)
@@ -68,11 +92,5 @@ class Calibration:
             notes.append(
                 f"The {target:g}x target is waived: on this hardware even the starter reaches "
                 f"{starter.speedup:.2f}x."
-            )
-        if self.noisy:
-            itself = Comparison(self.itself)
-            notes.append(
-                f"This machine is too noisy to judge close cases: the baseline measured "
-                f"{itself.low:.2f}x to {itself.high:.2f}x against itself."
             )
         return Goal(target, stretch, self.size, waived, " ".join(notes))

@@ -13,8 +13,7 @@ from sqlalchemy.orm import Session
 
 from autograder.course.gradebook.database import find_assignment
 from autograder.errors import InputError
-from autograder.gradebook.masters import Master
-from autograder.intake.records import Notebook
+from autograder.notebooks.records import Master, Notebook
 
 
 def describe(session: Session, course_id: str, name: str, masters: Mapping[str, Master]) -> None:

@@ -1,6 +1,7 @@
 """Opening nbgrader's gradebook, and changing it all at once or not at all."""
 
 import errno
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,12 +31,13 @@ def storage_errors(root: Path) -> Iterator[None]:
         raise InputError(f"Cannot use {cause}. Put that right, {resume}") from error
     except (DBAPIError, api.InvalidEntry) as error:
         cause = str(getattr(error, "orig", error)).splitlines()[0]
-        if "locked" in cause:
+        code = getattr(getattr(error, "orig", None), "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
             problem = f"is locked by another program. Close that, {resume}"
-        elif "disk is full" in cause:
+        elif code == sqlite3.SQLITE_FULL:
             raise InputError(full) from error
-        elif "no such" in cause:
-            problem = f"is from an older nbgrader ({cause}). Run `nbgrader db upgrade` there."
+        elif code == sqlite3.SQLITE_ERROR:  # A table or a column is missing.
+            problem = f"may be from an older nbgrader ({cause}). Run `nbgrader db upgrade` there."
         else:
             problem = f"cannot be used: {cause}. Check the file and the free space, {resume}"
         raise InputError(f"The gradebook in {root} {problem}") from error

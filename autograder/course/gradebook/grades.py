@@ -1,133 +1,118 @@
-"""Putting one result into the gradebook, around whatever a person has entered there."""
+"""Showing one attempt in the gradebook, around whatever a person has entered there."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Mapping
+from datetime import UTC
 
 from nbgrader import api, utils
 from sqlalchemy.orm import Session
 
+from autograder.course.final import Final, Mark, Marks
 from autograder.course.gradebook.assignments import complete
-from autograder.course.gradebook.database import find_assignment, find_entry
 from autograder.course.ordinary import is_missing
-from autograder.gradebook.masters import CHECK_PREFIX
-from autograder.intake.records import Notebook
-from autograder.report import printable
-from autograder.results import Status, SubmissionResult, TaskResult
+from autograder.notebooks.records import CHECK_PREFIX, Notebook
+from autograder.results import TaskResult
+from autograder.text import printable
 
 
-def task_for(result: SubmissionResult, notebook: str, grade_id: str) -> TaskResult | None:
-    tasks = {task.id: task for task in result.tasks}
+def task_for(tasks: Collection[TaskResult], notebook: str, grade_id: str) -> TaskResult | None:
+    by_id = {task.id: task for task in tasks}
     names = (f"{notebook}/{grade_id}", grade_id, grade_id.removeprefix(CHECK_PREFIX))
-    return next((tasks[name] for name in names if name in tasks), None)
+    return next((by_id[name] for name in names if name in by_id), None)
 
 
-def grades_of(entry: api.SubmittedAssignment) -> list[api.Grade]:
-    return [grade for notebook in entry.notebooks for grade in notebook.grades]
-
-
-def is_by_hand(grade: api.Grade) -> bool:
+def _is_by_hand(grade: api.Grade) -> bool:
     cell = grade.cell
     answers = {answer.name for answer in cell.notebook.solution_cells}
     return isinstance(cell, api.TaskCell) or cell.name in answers
 
 
-def is_open(grade: api.Grade) -> bool:
-    """Whether it waits for a person: any manual score settles it, as does clearing its flag."""
-    return grade.manual_score is None and (grade.auto_score is None or grade.needs_manual_grade)
-
-
-def save(
-    session: Session, result: SubmissionResult, notebooks: Mapping[str, Notebook], changed: bool
-) -> api.SubmittedAssignment:
-    """`changed` work has its manual grades flagged for another look. They stay in force."""
-    entry = find_entry(session, result.student, result.assignment)
-    if entry is None:
-        student = session.get(api.Student, result.student) or api.Student(id=result.student)
-        assignment = find_assignment(session, result.assignment)
-        entry = api.SubmittedAssignment(student=student, assignment=assignment)
-        session.add(entry)
-    complete(session, entry)
-    if result.name and not (entry.student.first_name or entry.student.last_name):
-        entry.student.first_name, entry.student.last_name = _split_name(result.name)
-    # A resubmission without a time is no earlier than the attempt that it replaces.
-    entry.timestamp = utils.parse_utc(result.submitted_at) or entry.timestamp
+def read_marks(entry: api.SubmittedAssignment, tasks: Collection[TaskResult]) -> Marks:
+    """`tasks` are those that we last wrote there."""
+    cells, foreign = [], False
     for row in entry.notebooks:
-        _save_notebook(row, result, notebooks.get(row.name), changed)
-    if result.status == Status.NEEDS_REVIEW and not any(task.needs_review for task in result.tasks):
-        # The doubt is about the whole. One flag holds it back, so one entry settles it.
-        grades = {task.id: grade for grade, task in _graded_tasks(entry, result)}
-        tests = (grades[task.id] for task in result.tasks if task.id in grades)
-        if first := next((grade for grade in tests if grade.manual_score is None), None):
-            first.needs_manual_grade = True
-    session.flush()
+        for grade in sorted(row.grades, key=lambda grade: grade.cell.name):
+            by_hand = _is_by_hand(grade)
+            task = None if by_hand else task_for(tasks, row.name, grade.cell.name)
+            if not by_hand and grade.auto_score is not None:
+                foreign |= grade.auto_score != (task and task.score)
+            cells.append(
+                Mark(
+                    row.name,
+                    grade.cell.name,
+                    grade.cell.max_score,
+                    task.id if task else "",
+                    by_hand,
+                    grade.auto_score,
+                    grade.manual_score,
+                    grade.extra_credit or 0.0,
+                    bool(grade.needs_manual_grade),
+                )
+            )
+    everything = (comment for row in entry.notebooks for comment in row.comments)
+    comments = sorted((c.cell.name, c.manual_comment) for c in everything if c.manual_comment)
+    timestamp = entry.timestamp and entry.timestamp.replace(tzinfo=UTC)
+    return Marks(tuple(cells), tuple(comments), timestamp, foreign)
+
+
+def new_entry(
+    session: Session, assignment: api.Assignment, student: str, name: str
+) -> api.SubmittedAssignment:
+    known = session.get(api.Student, student) or api.Student(id=student)
+    if name and not (known.first_name or known.last_name):
+        known.first_name, known.last_name = _split_name(name)
+    entry = api.SubmittedAssignment(student=known, assignment=assignment)
+    session.add(entry)
     return entry
 
 
-def withdraw(entry: api.SubmittedAssignment) -> None:
-    """For a refused submission: no automatic score is left, and manual ones wait for the next."""
-    for grade in grades_of(entry):
-        grade.auto_score = None
-        grade.needs_manual_grade = True
-
-
-def agrees(entry: api.SubmittedAssignment | None, result: SubmissionResult) -> bool:
-    """Whether the gradebook still holds `result`, or has since been replaced or graded anew."""
-    if result.status == Status.REFUSED:
-        return entry is None or all(grade.auto_score is None for grade in grades_of(entry))
-    return entry is not None and all(
-        grade.auto_score == task.score for grade, task in _graded_tasks(entry, result)
-    )
-
-
-def as_reviewed(entry: api.SubmittedAssignment, result: SubmissionResult) -> SubmissionResult:
-    """`result` with the decisions that the instructor has since made in formgrader."""
-    if not result.tasks:
-        return result
-    reviewed = {
-        task.id: replace(task, score=grade.score, needs_review=task.needs_review and is_open(grade))
-        for grade, task in _graded_tasks(entry, result)
-    }
-    tasks = tuple(reviewed.get(task.id, task) for task in result.tasks)
-    if any(is_open(grade) and not is_by_hand(grade) for grade in grades_of(entry)):
-        return replace(result, tasks=tasks)
-    score = sum(task.score for task in tasks)
-    return replace(result, tasks=tasks, status=Status.GRADED, score=score)
-
-
-def _graded_tasks(
-    entry: api.SubmittedAssignment, result: SubmissionResult
-) -> Iterator[tuple[api.Grade, TaskResult]]:
-    for row in entry.notebooks:
-        for grade in row.grades:
-            if not is_by_hand(grade) and (task := task_for(result, row.name, grade.name)):
-                yield grade, task
-
-
-def _save_notebook(
-    row: api.SubmittedNotebook, result: SubmissionResult, notebook: Notebook | None, changed: bool
+def show(
+    session: Session,
+    entry: api.SubmittedAssignment,
+    tasks: Collection[TaskResult],
+    notebooks: Mapping[str, Notebook],
+    manual: Mapping[str, float | None],
+    is_other_work: bool,
 ) -> None:
-    missing = notebook is not None and is_missing(notebook)
-    untouched = {
-        cell.metadata.nbgrader.grade_id
-        for cell in (notebook.cells if notebook else ())
-        if utils.is_solution(cell)
-        and cell.metadata.nbgrader.get("checksum") == utils.compute_checksum(cell)
-    }
-    for comment in row.comments:
-        comment.auto_comment = "No response." if comment.name in untouched else None
-    for grade in row.grades:
-        if is_by_hand(grade):
-            score, doubtful = (0.0 if missing or grade.name in untouched else None), False
-        elif task := task_for(result, row.name, grade.name):
-            score, doubtful = task.score, task.needs_review
-        else:
-            score, doubtful = None, True
-        if grade.manual_score is None:
-            grade.needs_manual_grade = score is None or doubtful
-        elif changed:
-            grade.needs_manual_grade = True
-        grade.auto_score = score
+    """`manual` replaces the manual scores of those tasks. The others stay in force.
+
+    If this `is_other_work` than they were given for, they are flagged for another look.
+    """
+    complete(session, entry)
+    for row in entry.notebooks:
+        notebook = notebooks.get(row.name)
+        missing = notebook is not None and is_missing(notebook)
+        untouched = {
+            cell.metadata.nbgrader.grade_id
+            for cell in (notebook.cells if notebook else ())
+            if utils.is_solution(cell)
+            and cell.metadata.nbgrader.get("checksum") == utils.compute_checksum(cell)
+        }
+        for comment in row.comments:
+            comment.auto_comment = "No response." if comment.cell.name in untouched else None
+        for grade in row.grades:
+            task = None if _is_by_hand(grade) else task_for(tasks, row.name, grade.cell.name)
+            if task:
+                grade.auto_score = task.score
+            else:
+                is_blank = _is_by_hand(grade) and (missing or grade.cell.name in untouched)
+                grade.auto_score = 0.0 if is_blank else None
+            if task and task.id in manual:
+                grade.manual_score, grade.needs_manual_grade = manual[task.id], False
+            elif grade.manual_score is not None and is_other_work:
+                grade.needs_manual_grade = True
+            if grade.manual_score is None:
+                grade.needs_manual_grade = task.needs_review if task else grade.auto_score is None
+    session.flush()
+
+
+def write_lateness(entry: api.SubmittedAssignment, final: Final) -> None:
+    """So that stock nbgrader arrives at the same final score."""
+    entry.timestamp = utils.parse_utc(final.lateness.submitted_at)
+    # nbgrader would add an extension to a missing due date, and crash.
+    entry.extension = final.deadline.extension if final.deadline.due else None
+    for row in entry.notebooks:
+        row.late_submission_penalty = final.penalties.get(row.name)
 
 
 def _split_name(name: str) -> tuple[str, str]:

@@ -1,0 +1,107 @@
+"""Whether a task is sound, from what its sample answers do. It runs nothing of its own."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from autograder.assignments.solutions import SampleAnswer
+from autograder.engine.checks import Close, Data, first_mismatch
+from autograder.engine.spec import Case, Task
+from autograder.engine.stage import Side
+from autograder.engine.trial import Draws, Trial, Wrong
+from autograder.results import TaskResult, Verdict
+from autograder.sandbox.failures import UNDEFINED
+
+MARGIN = 3
+"""A tolerance must be this many times the honest errors, and a mistake this many tolerances."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    wrong: Wrong | None = None
+    """The first thing that the grader would hold against the answer."""
+    errors: Mapping[str, float] = field(default_factory=dict)
+    """By `Close` check, the largest error in any round."""
+
+
+@dataclass(frozen=True)
+class Remark:
+    sound: bool
+    text: str
+
+
+def should_be_right(answer: SampleAnswer, task: Task) -> bool:
+    """A timed task starts from working code. Any other task starts from something to repair."""
+    return answer.expect in ("right", "slow") or (answer.expect == "starter" and bool(task.speed))
+
+
+def gather(
+    task: Task, hidden: Sequence[Case], sides: tuple[Side | None, Side], seed: str, largest: bool
+) -> Evidence:
+    """Plays every case, even after a mismatch. With `largest`, the largest round size too."""
+    wrongs: list[Wrong] = []
+    errors: dict[str, float] = {}
+
+    def record(inputs: Data, expected: Data, got: Data) -> None:
+        for check in (check for check in task.checks if isinstance(check, Close)):
+            errors[check.key] = max(errors.get(check.key, 0.0), check.error(expected, got))
+        if mismatch := first_mismatch(task.checks, inputs, expected, got):
+            wrongs.append(Wrong(mismatch.key, mismatch.what, mismatch.detail))
+
+    trial = Trial(replace(task, checks=(record,)), *sides, Draws(task, seed))
+    try:
+        for case in (*task.cases, *hidden):
+            trial.check(case)
+            if wrongs and _is_clear(task, wrongs[0].failure, errors):
+                break
+        if task.speed and largest and not wrongs:
+            trial.pair(task.timed_case, task.speed.sizes[-1])
+    except Wrong as wrong:
+        wrongs.append(wrong)
+    return Evidence(next(iter(wrongs), None), errors)
+
+
+def _tolerances(task: Task) -> dict[str, float]:
+    return {c.key: c.tolerance for c in task.checks if isinstance(c, Close) and c.tolerance}
+
+
+def _is_clear(task: Task, key: str, errors: Mapping[str, float]) -> bool:
+    return errors.get(key, math.inf) >= MARGIN * _tolerances(task).get(key, 0.0)
+
+
+def on_outcome(answer: SampleAnswer, task: Task, evidence: Evidence) -> Remark:
+    wrong = evidence.wrong
+    if should_be_right(answer, task):
+        return Remark(not wrong, f"should be right, but fails. {wrong}" if wrong else "is right")
+    if wrong is None:
+        return Remark(False, "should fail, but passes every case. Add a case that catches it")
+    failure = "error" if wrong.failure == UNDEFINED else wrong.failure
+    if answer.expect in ("starter", failure):
+        return Remark(True, f"fails on {failure}")
+    return Remark(False, f"should fail on {answer.expect}, but fails on {failure}. {wrong}")
+
+
+def on_speed(answer: SampleAnswer, result: TaskResult) -> Remark:
+    """The reference must meet every step, a right answer the lowest, and a slow one none."""
+    if not (result.speed and result.speed.speedup):
+        return Remark(False, f"fails when it is timed. {result.message} {result.private_detail}")
+    steps = result.speed.steps if answer.name == "reference" else result.speed.steps[:1]
+    wanted = Verdict.MET if answer.expect == "right" else Verdict.MISSED
+    step = next((step for step in steps if step.verdict is not wanted), steps[-1])
+    measured = f"{result.speed.speedup:.3g}x against a {step.target:g}x target: {step.verdict}"
+    if step.verdict is wanted:
+        return Remark(True, f"is right, and {measured}")
+    return Remark(False, f"is right, but {measured}. It should be {wanted}")
+
+
+def on_tolerances(task: Task, tried: Sequence[tuple[SampleAnswer, Evidence]]) -> Iterator[Remark]:
+    for key, tolerance in _tolerances(task).items():
+        right = (e for answer, e in tried if should_be_right(answer, task))
+        honest = max((evidence.errors.get(key, 0.0) for evidence in right), default=0.0)
+        wrong = (e.errors[key] for answer, e in tried if answer.expect == key and key in e.errors)
+        mistake = min(wrong, default=math.inf)
+        text = f"the tolerance of {key} is {tolerance:.0e}. Honest errors reach {honest:.0e}"
+        if math.isfinite(mistake):
+            text += f", and mistakes start at {mistake:.0e}"
+        sound = MARGIN * honest <= tolerance <= mistake / MARGIN
+        yield Remark(sound, text if sound else f"{text}. It must lie {MARGIN} times from both")

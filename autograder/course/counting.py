@@ -1,0 +1,151 @@
+"""Which of a student's attempts counts. This only reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from autograder.course.history import History, Received
+from autograder.course.lateness import Deadline
+from autograder.results import TaskResult
+
+
+@dataclass(frozen=True)
+class Choice:
+    received: Received
+    why: str
+    """Completes "It counts because ..."."""
+    doubt: str = ""
+    """Why the instructor must confirm it, before the score goes out."""
+    misfiled: tuple[Received, ...] = ()
+    """Attempts that were handed in for another assignment, and so were left out."""
+    waiting: bool = False
+    """An attempt that matters has no result yet."""
+
+
+def settled_tasks(history: History, number: int) -> tuple[TaskResult, ...]:
+    """An attempt's tasks, with the scores that the instructor has given to those under review."""
+    grading, scores = history.grading(number), history.decisions.settled.get(number, {})
+    return tuple(
+        replace(task, score=scores[task.id], needs_review=False)
+        if task.needs_review and task.id in scores
+        else task
+        for task in (grading.result.tasks if grading else ())
+    )
+
+
+def choose(history: History, policy: str, deadline: Deadline) -> Choice:
+    pick = history.decisions.pick
+    picked = history.find(pick.attempt) if pick else None
+    pool = [
+        r
+        for r in history.attempts
+        if r is picked or not pick or r.found_at > pick.among_those_until
+    ]
+    readable = [r for r in pool if not r.attempt.refusal]
+    filed = [r for r in readable if not r.attempt.slot or r is picked]
+    if pool == [picked]:
+        choice = Choice(pool[0], "the instructor picked it")
+    elif not readable:
+        last = _newest(pool)[-1]
+        choice = Choice(
+            last, "no attempt can be graded", last.attempt.holds and last.attempt.refusal
+        )
+    else:
+        usable = filed or readable
+        worked = [r for r in usable if r.attempt.answers or r is picked] or usable
+        choice = _best(worked, history, deadline) if policy == "best" else _latest(worked, history)
+        others = [r for r in pool if r.attempt.refusal and r is not picked]
+        doubt = _doubt(choice, others, policy) if choice.received is not picked or others else ""
+        if not filed:
+            doubt = doubt or _wrong_slot(choice.received)
+        work = choice.received.attempt.work
+        misfiled = tuple(r for r in readable if r not in usable and r.attempt.work != work)
+        guessed = [r for r in misfiled if not r.attempt.slot_is_sure]
+        if guessed and not doubt:
+            doubt = f"{_in_slot(guessed[-1])} It may be the student's work for that assignment."
+        choice = replace(choice, doubt=doubt, misfiled=misfiled)
+    chosen = choice.received
+    ungraded = not chosen.attempt.refusal and history.grading(chosen.number) is None
+    return replace(choice, waiting=choice.waiting or ungraded)
+
+
+def _newest(attempts: Sequence[Received]) -> list[Received]:
+    """Those that nothing is known to follow."""
+    last = [a for a in attempts if not any(a.attempt.is_before(b.attempt) for b in attempts)]
+    last = last or list(attempts)  # Times and upload numbers may contradict each other.
+    return [a for a in last if a.found_at == max(b.found_at for b in last)]
+
+
+def _latest(attempts: Sequence[Received], history: History) -> Choice:
+    *rivals, last = _newest(attempts)
+    work = last.attempt.work
+    # The same work handed in twice was there from the first time.
+    same = [
+        a
+        for a in attempts
+        if a.attempt.work == work
+        and (a is last or not any(a.is_before(b) for b in attempts if b.attempt.work != work))
+    ]
+    dated = [a for a in same if a.attempt.submitted_at or a.attempt.upload]
+    first = [a for a in dated if not any(b.attempt.is_before(a.attempt) for b in dated)]
+    chosen = first[-1] if first else min(reversed(same), key=lambda a: a.found_at)
+    why = "it is the latest that has answers"
+    if chosen is not last:
+        why = "it is the first with the same work as the latest"
+
+    def score(received: Received) -> float:
+        grading = history.grading(received.number)
+        return sum(task.score for task in grading.result.tasks) if grading else -1
+
+    rivals = [r for r in rivals if r.attempt.work != work]
+    differing = [
+        r for r in rivals if r.attempt.answers != last.attempt.answers or score(r) != score(last)
+    ]
+    if not differing:
+        return Choice(chosen, why, last.doubt)
+    files = ", ".join(rival.attempt.file for rival in differing[:5])
+    return Choice(
+        chosen,
+        "it is the likeliest to be the final one",
+        f"Graded {chosen.attempt.file}, but {files} has different answers, and nothing shows "
+        "which is final.",
+    )
+
+
+def _best(attempts: Sequence[Received], history: History, deadline: Deadline) -> Choice:
+    """A task under review counts in full here, so that it is looked at if it can matter."""
+
+    def worth(received: Received) -> tuple[float, bool, int]:
+        tasks = settled_tasks(history, received.number)
+        most = sum(task.max_score if task.needs_review else task.score for task in tasks)
+        lateness = deadline.lateness_of(received, history)
+        after_penalty = round(most - (deadline.penalty(most, lateness) or 0.0), 6)
+        return after_penalty, not any(task.needs_review for task in tasks), -lateness.days
+
+    top = max(map(worth, attempts))
+    chosen = _latest([a for a in attempts if worth(a) == top], history).received
+    waiting = any(history.grading(received.number) is None for received in attempts)
+    return Choice(chosen, "it has the best score after any late penalty", waiting=waiting)
+
+
+def _doubt(choice: Choice, refused: Sequence[Received], policy: str) -> str:
+    """Also about a file that can't be graded, and may be the one that the student meant."""
+    chosen = choice.received
+    for other in refused:
+        if other.attempt.holds and other.is_before(chosen):
+            continue
+        is_later = chosen.is_before(other) or (
+            other.attempt.may_be_final and not other.is_before(chosen)
+        )
+        if not chosen.attempt.answers or (policy == "latest" and is_later):
+            return f"Graded {chosen.attempt.file}, but {other.attempt.refusal}"
+    return choice.doubt
+
+
+def _in_slot(received: Received) -> str:
+    return f"{received.attempt.file} came with the files for {received.attempt.slot}."
+
+
+def _wrong_slot(only: Received) -> str:
+    if only.attempt.submitted_at or not only.attempt.slot_is_sure:
+        return ""
+    return f"{_in_slot(only)} How late it is for this assignment is not known."

@@ -1,0 +1,60 @@
+"""Due dates and extensions, between course.toml and the gradebook.
+
+What course.toml doesn't set is left as nbgrader has it, so dates from formgrader count too.
+"""
+
+import json
+from collections.abc import Collection
+from datetime import UTC
+from functools import partial
+
+from nbgrader import api, preprocessors, utils
+
+from autograder.course.lateness import Deadline
+from autograder.course.layout import QUIET, Layout
+from autograder.course.settings import Settings
+from autograder.files import write_if_changed
+
+
+class Deadlines:
+    def __init__(self, layout: Layout, settings: Settings) -> None:
+        self._settings = settings
+        # What course.toml set last time, to tell a line that was deleted from one never written.
+        self._memo = layout.bookkeeping / "deadlines.json"
+        self._applied = json.loads(self._memo.read_bytes()) if self._memo.exists() else {}
+        penalties = preprocessors.AssignLatePenalties(config=layout.config, log=QUIET)
+        self._stock = penalties.plugin_class(parent=penalties, log=QUIET)
+
+    def apply_due_date(self, assignment: api.Assignment) -> None:
+        due = self._settings.of(assignment.name).due
+        if due or self._applied.get(assignment.name, {}).get("due"):
+            assignment.duedate = utils.parse_utc(due)
+
+    def of(
+        self,
+        student: str,
+        names: Collection[str],
+        assignment: api.Assignment,
+        entry: api.SubmittedAssignment | None,
+    ) -> Deadline:
+        """`names` are all that an extension may call the student, in lower case."""
+        rules = self._settings.of(assignment.name)
+        granted = [time for name, time in rules.extensions.items() if name.casefold() in names]
+        extension = max(granted, default=None)
+        withdrawn = set(self._applied.get(assignment.name, {}).get("extensions", [])) & set(names)
+        if extension is None and entry and not withdrawn:
+            extension = entry.extension
+        due = assignment.duedate and assignment.duedate.replace(tzinfo=UTC)
+        stock = partial(self._stock.late_submission_penalty, student)
+        return Deadline(due, extension, rules.late_penalty_per_day, stock)
+
+    def remember(self) -> None:
+        """Call once every student's deadline has been committed."""
+        self._applied = {
+            name: {
+                "due": rules.due is not None,
+                "extensions": sorted(student.casefold() for student in rules.extensions),
+            }
+            for name, rules in self._settings.assignments.items()
+        }
+        write_if_changed(self._memo, json.dumps(self._applied))

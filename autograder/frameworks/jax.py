@@ -1,0 +1,36 @@
+"""The adapter for JAX."""
+
+from contextlib import AbstractContextManager
+
+from autograder.frameworks.base import Framework
+from autograder.frameworks.deferred import jax
+
+
+class Jax(Framework):
+    module = "jax"
+    uses_gpu = True
+
+    def environment(self) -> dict[str, str]:
+        # By default JAX takes most of a card's memory at once, and two workers share the card.
+        return super().environment() | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+
+    def use_device(self, gpu: bool, threads: int) -> None:
+        jax.config.update("jax_default_matmul_precision", "highest")
+        if not gpu:
+            jax.config.update("jax_platforms", "cpu")
+        elif jax.default_backend() != "gpu":
+            raise OSError('JAX sees no GPU. Install its CUDA build: pip install "jax[cuda12]"')
+
+    def wait(self) -> None:
+        # JAX can wait only for arrays, not for a device.
+        jax.block_until_ready(jax.live_arrays())
+
+    def full_precision(self) -> AbstractContextManager[object]:
+        return jax.default_matmul_precision("highest")
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        # XLA's status code is at the start of the message, and nowhere else.
+        return super().is_out_of_memory(error) or (
+            isinstance(error, jax.errors.JaxRuntimeError)
+            and str(error).startswith("RESOURCE_EXHAUSTED")
+        )

@@ -1,0 +1,55 @@
+"""The adapter for TensorFlow."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from importlib import import_module
+
+from autograder.frameworks.base import Framework
+from autograder.frameworks.deferred import keras, tf
+from autograder.timing import sync_devices
+
+
+class TensorFlow(Framework):
+    module = "tensorflow"
+    uses_gpu = True
+
+    def warm_up(self) -> None:
+        import_module("autograder.probes")
+        # Most answers trace this. AutoGraph's rewrite of it needs no device, and is cached.
+        tf.autograph.to_graph(keras.Model.train_step)
+
+    def use_device(self, gpu: bool, threads: int) -> None:
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
+        tf.config.threading.set_inter_op_parallelism_threads(threads)
+        if gpu:
+            cards = tf.config.list_physical_devices("GPU")
+            if len(cards) != 1:
+                raise OSError(
+                    f"TensorFlow sees {len(cards)} GPUs, not the one that it was given. Install "
+                    "the `gpu` extra, and check that the driver supports CUDA 12"
+                )
+            tf.config.experimental.set_memory_growth(cards[0], True)  # Two workers share the card.
+            tf.config.experimental.enable_tensor_float_32_execution(False)
+
+    def wait(self) -> None:
+        sync_devices()
+
+    @contextmanager
+    def full_precision(self) -> Iterator[None]:
+        was_on = tf.config.experimental.tensor_float_32_execution_enabled()
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+        try:
+            yield
+        finally:
+            tf.config.experimental.enable_tensor_float_32_execution(was_on)
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        return isinstance(error, MemoryError | tf.errors.ResourceExhaustedError)
+
+    def observe(self, play: Callable[[], object]) -> dict[str, int]:
+        from autograder.probes import observe
+
+        with observe() as seen:
+            play()
+        return asdict(seen)

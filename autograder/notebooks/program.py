@@ -1,0 +1,120 @@
+"""From a submitted notebook to the cells that are run, and the place of each task's test."""
+
+import ast
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from autograder.notebooks.records import CHECK_PREFIX, Handout, Notebook, grade_id, is_setup
+from autograder.notebooks.sameness import root_of, statements
+from autograder.notebooks.starters import Starters
+
+
+@dataclass(frozen=True)
+class Cell:
+    number: int
+    """Counted from 1 over all cells of the notebook; 0 for the handout's own set-up."""
+    source: str
+    given: bool = False
+    """It is the handout's, unchanged, and no answer cell."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """A notebook's code, in the order of Run All."""
+
+    cells: tuple[Cell, ...]
+    defines: Mapping[str, str]
+    """Task id -> the name that its answer defines."""
+    tests: Mapping[str, int] = field(default_factory=dict)
+    """Task id -> the index in `cells` of its test cell, unless that was deleted."""
+    starters: Starters | None = None
+    """Without them, no answer counts as the unchanged starter."""
+
+    def up_to(self, task: str) -> "Program":
+        """For a notebook of our own, in which nothing after a test cell defines that answer."""
+        test = self.tests[task]
+        return Program(self.cells[: test + 1], {task: self.defines[task]}, {task: test})
+
+
+def program_of(notebook: Notebook, handout: Handout) -> tuple[Program, list[str]]:
+    """With warnings. The handout's set-up comes first, even if the student deleted or broke it."""
+    original = handout.notebooks[handout.assignment]
+    starters = Starters.of(original, handout.defines)
+    setup = [cell.source for cell in original.cells if is_setup(cell)]
+    given = {c.source for c in original.cells if grade_id(c) not in handout.defines}
+    revived = dict(_retyped_answers(notebook, handout, starters))
+    cells = [Cell(0, source, given=True) for source in setup]
+    marked: dict[str, int] = {}
+    called: dict[str, int] = {}
+    for number, cell in enumerate(notebook.cells, 1):
+        source = revived.get(number, cell.source if cell.cell_type == "code" else "")
+        if not source.strip() or (source in setup and len(cells) == len(setup)):
+            continue
+        if grade_id(cell).startswith(CHECK_PREFIX):
+            marked[grade_id(cell).removeprefix(CHECK_PREFIX)] = len(cells)
+        # Without metadata, the handout's own cell is a better sign than a call that was added.
+        for task in check_calls(source):
+            if source in given or task not in called or not cells[called[task]].given:
+                called[task] = len(cells)
+        cells.append(Cell(number, source, source in given))
+    warnings = [f"Cell {number} is not a code cell, but was run as one." for number in revived]
+    return Program(tuple(cells), handout.defines, called | marked, starters), warnings
+
+
+def check_calls(source: str) -> dict[str, dict[str, Any]]:
+    """The tasks that a cell checks, each with the points and targets that it passes to `check`."""
+    calls = {}
+    for node, _ in (statements(source) or ()) if "check" in source else ():
+        call = getattr(node, "value", None)
+        if isinstance(call, ast.Call) and call.args and root_of(call) == "check":
+            with suppress(ValueError, TypeError):
+                options = {str(word.arg): ast.literal_eval(word.value) for word in call.keywords}
+                calls[str(ast.literal_eval(call.args[0]))] = options
+    return calls
+
+
+def definition_of(name: str) -> re.Pattern[str]:
+    """Finds a line that looks meant to define `name`, even in a cell that can't be parsed."""
+    return re.compile(rf"^([ \t]*(def|class) +{name}\b|{name} *=)", re.MULTILINE)
+
+
+def named_files(notebook: Notebook, files: Mapping[str, Path]) -> dict[str, Path]:
+    """Those of the files beside a notebook that its code names, itself or through one of them."""
+
+    def words(texts: Iterable[str]) -> set[str]:
+        return {word for text in texts for word in re.findall(r"\w+", text)}
+
+    named: dict[str, Path] = {}
+    known = words(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    while new := {
+        name: path
+        for name, path in files.items()
+        if name not in named and words([PurePosixPath(name.partition("/")[0]).stem]) <= known
+    }:
+        named |= new
+        code = (path for name, path in new.items() if name.endswith((".py", ".ipynb")))
+        known |= words(path.read_text("utf-8", "replace") for path in code if path.is_file())
+    return named
+
+
+def _retyped_answers(
+    notebook: Notebook, handout: Handout, starters: Starters
+) -> Iterator[tuple[int, str]]:
+    """Text cells that hold an answer which no code cell gives."""
+    prose = {c.source for c in handout.notebooks[handout.assignment].cells if c.cell_type != "code"}
+    for task, name in handout.defines.items():
+        defining = [
+            (number, cell)
+            for number, cell in enumerate(notebook.cells, 1)
+            if cell.source not in prose and definition_of(name).search(cell.source)
+        ]
+        code = [cell.source for _, cell in defining if cell.cell_type == "code"]
+        if not code or starters.is_untouched(task, code):
+            for number, cell in defining:
+                source = re.sub(r"(?m)^```\w* *$", "", cell.source)
+                if cell.cell_type != "code" and (grade_id(cell) == task or statements(source)):
+                    yield number, source

@@ -1,0 +1,40 @@
+"""A notebook, and the forms of an assignment that submissions are compared with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+Notebook = Any
+"""An nbformat version 4 notebook."""
+
+CHECK_PREFIX = "check_"
+"""Before a task's id, it makes the grade_id of that task's test cell."""
+
+
+@dataclass(frozen=True)
+class Handout:
+    """An assignment as students received it, against which submissions are recognised."""
+
+    assignment: str
+    notebooks: Mapping[str, Notebook]
+    """By name, without the extension. A timed assignment has one; an ordinary one may have more."""
+    defines: Mapping[str, str] = field(default_factory=dict)
+    """Task id -> the name that its answer defines. Empty for an ordinary nbgrader assignment."""
+
+
+@dataclass(frozen=True)
+class Master:
+    """The two forms that nbgrader derives from a source notebook."""
+
+    full: Notebook
+    """Without solutions, with hidden tests: what the gradebook knows and submissions run with."""
+    release: Notebook
+    """What students get. It has the same cells in the same order."""
+
+
+def grade_id(cell: Any) -> str:
+    return str(cell.get("metadata", {}).get("nbgrader", {}).get("grade_id", ""))
+
+
+def is_setup(cell: Any) -> bool:
+    return grade_id(cell) == "setup" or grade_id(cell).startswith("setup_")

@@ -1,0 +1,118 @@
+"""A form of code that comments, docstrings, annotations, layout and local names do not change.
+
+It serves only to compare code. What a cell does is found by running it.
+"""
+
+import ast
+import re
+import textwrap
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from autograder import limits
+
+Shape = tuple[object, ...]
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_IGNORED_FIELDS = ("annotation", "returns", "type_comment", "kind", "ctx")
+_MAGIC_LINE = re.compile(r"^([ \t]*)(?:%%?[a-z]|!).*", re.MULTILINE)
+
+
+class Global(NamedTuple):
+    """In a shape, a name that is not local to a function."""
+
+    name: str
+
+
+class Statement(NamedTuple):
+    node: ast.stmt
+    shape: Shape
+
+    @property
+    def globals(self) -> set[str]:
+        return {token.name for token in self.shape if isinstance(token, Global)}
+
+
+def statements(source: str) -> list[Statement] | None:
+    """A cell's top-level statements, without its magics. None if they can't be read."""
+    if len(source) > limits.COMPARED_CHARACTERS:
+        return None
+    try:
+        # Old escapes such as "\d" would otherwise print warnings from the grader's own process.
+        with warnings.catch_warnings(action="ignore"):
+            body = ast.parse(textwrap.dedent(_MAGIC_LINE.sub(r"\1pass", source))).body
+        return [Statement(node, shape(node)) for node in body if not _does_nothing(node)]
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def shape(node: ast.AST) -> Shape:
+    return tuple(_tokens(node, {}))
+
+
+def code_shape(source: str) -> Shape:
+    """Of a whole cell or file, with its magics."""
+    if (found := statements(source)) is None:
+        return (source.strip(),)
+    magics = (line[0].strip() for line in _MAGIC_LINE.finditer(source))
+    return (*magics, *(statement.shape for statement in found))
+
+
+def bound_by(node: ast.AST) -> set[str]:
+    """The names that a top-level statement assigns, or whose attributes or items it assigns."""
+    if isinstance(node, _DEFINITIONS):
+        return {node.name}
+    if isinstance(node, ast.alias):
+        return {(node.asname or node.name).partition(".")[0]}
+    if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del) and (name := root_of(node)):
+        return {name}
+    return {name for child in ast.iter_child_nodes(node) for name in bound_by(child)}
+
+
+def root_of(node: Any) -> str:
+    """`a`, for `a.b[0].c()`."""
+    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call | ast.Expr):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def _does_nothing(node: object) -> bool:
+    return isinstance(node, ast.Pass) or (
+        isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    )
+
+
+def _locals_of(function: ast.AST) -> Iterator[str]:
+    for node in ast.walk(function):
+        if isinstance(node, ast.arg):
+            yield node.arg
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        elif isinstance(node, _DEFINITIONS) and node is not function:
+            yield node.name
+
+
+def _tokens(node: Any, local: Mapping[str, int]) -> Iterator[object]:
+    if isinstance(node, list):
+        for item in node:
+            if not _does_nothing(item):
+                yield from _tokens(item, local)
+        return
+    if not isinstance(node, ast.AST):
+        yield node if isinstance(node, str) else repr(node)
+        return
+    yield type(node).__name__
+    own = next((f for f in ("id", "arg", "name") if hasattr(node, f)), "")
+    if isinstance(node, (ast.Name, ast.arg, *_DEFINITIONS)):
+        yield local.get(getattr(node, own), Global(getattr(node, own)))
+    else:
+        own = ""
+    if isinstance(node, _FUNCTIONS) and not local:
+        local = {name: number for number, name in enumerate(dict.fromkeys(_locals_of(node)))}
+    # Empty fields are left out, since each version of Python adds some.
+    for field, value in ast.iter_fields(node):
+        if field not in (own, *_IGNORED_FIELDS) and value is not None and value != []:
+            yield f"{field}("
+            yield from _tokens(value, local)
+            yield ")"

@@ -1,0 +1,76 @@
+"""Writing a course's pages. Every command that opens a course ends with this."""
+
+import json
+import shutil
+
+from nbgrader import utils
+
+from autograder.course.directory import Course
+from autograder.course.final import NOT_SUBMITTED, Final
+from autograder.course.ordinary import is_missing, with_outputs
+from autograder.course.submitted import stamp
+from autograder.files import write_atomically, write_if_changed
+from autograder.report.autograded import graded_notebook
+from autograder.report.classroom import class_report
+from autograder.report.student import student_report
+from autograder.submissions.layouts import TIMESTAMP
+from autograder.trees import digest, read_files, write_files
+
+
+def publish(course: Course, anonymous: bool = False) -> list[Final]:
+    """Works out everyone's final score, and brings every page into line with it."""
+    finals = course.finals()
+    for final in finals:
+        publish_student(course, final)
+    for hidden in (False, True):
+        path = course.layout.class_report(hidden)
+        if not hidden or anonymous or path.exists():
+            write_if_changed(path, class_report(finals, hidden))
+    superseded = {f.student for f in finals} - {f.student for f in finals if not f.assignment}
+    for student in superseded:
+        course.layout.report(student, "").unlink(missing_ok=True)
+        course.layout.result(student, "").unlink(missing_ok=True)
+    return finals
+
+
+def publish_student(course: Course, final: Final) -> None:
+    if final.status == NOT_SUBMITTED:
+        return
+    key = final.student, final.assignment
+    write_if_changed(course.layout.report(*key), student_report(final))
+    if not (final.result and final.assignment) or final.marks.foreign or final.is_waiting:
+        return
+    # Restoring a notebook is slow, so it is done only when what it shows has changed.
+    result, memo = final.result, course.layout.memo(*key, "autograded")
+    shows = digest(result.attempt, result.graded_at, final.tasks, result.message, result.warnings)
+    is_there = course.layout.autograded(*key).exists() or not result.graded_at
+    if not (is_there and memo.exists() and memo.read_text() == shows):
+        _write_autograded(course, final)
+        write_atomically(memo, shows)
+
+
+def _write_autograded(course: Course, final: Final) -> None:
+    assert final.result and final.result.attempt
+    folder, number = course.layout.autograded(final.student, final.assignment), final.result.attempt
+    history, sources = course.store.history(final.student, final.assignment), course.sources
+    shutil.rmtree(folder, ignore_errors=True)
+    if not history.grading(number):
+        return
+    outputs, submitted = (
+        course.store.outputs(history, number),
+        course.store.notebooks(history, number),
+    )
+    if "" in outputs:  # A timed assignment's, by the numbers of the student's own cells.
+        submitted = {name: with_outputs(own, outputs[""]) for name, own in submitted.items()}
+    for name, notebook in sources.restored(final.assignment, submitted).items():
+        if not is_missing(notebook):
+            executed = with_outputs(notebook, outputs[name]) if name in outputs else notebook
+            master = sources.read(final.assignment)[name]
+            shown = graded_notebook(name, executed, master, final, course.layout.config)
+            write_atomically(folder / f"{name}.ipynb", json.dumps(shown, indent=1))
+    handed_in = course.store.files(history, number)
+    beside = sources.support_files(final.assignment, handed_in)
+    # nbgrader would take any notebook there for one of the assignment's.
+    write_files(folder, read_files({n: p for n, p in beside.items() if not n.endswith(".ipynb")}))
+    if time := utils.parse_utc(final.lateness.submitted_at):
+        write_atomically(folder / TIMESTAMP, stamp(time))

@@ -1,0 +1,81 @@
+"""What is found in a download: each student's attempts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+
+from autograder.notebooks.work import Work
+from autograder.trees import digest
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What is known of one handing-in. A course stores it under these field names."""
+
+    file: str
+    """As the instructor would find it in what they passed."""
+    content: str = ""
+    """A digest of the notebooks' bytes."""
+    files: str = ""
+    """A digest of the files beside them."""
+    work: str = ""
+    """A digest of those files and of all code and text, whatever its comments and layout."""
+    answers: str = ""
+    """A digest of the answers, without scratch work. Empty for a blank handout."""
+    refusal: str = ""
+    """Why there is nothing to grade."""
+    may_be_final: bool = False
+    """A damaged file that looks like the assignment's notebook."""
+    warnings: tuple[str, ...] = ()
+    name: str = ""
+    lms_id: str = ""
+    upload: int = 0
+    """Canvas's number for the file, which grows with each upload."""
+    submitted_at: datetime | None = None
+    marked_late: bool = False
+    slot: str = ""
+    """It was handed in for this other assignment."""
+    slot_is_sure: bool = True
+    """False where only the other files in the folder suggest `slot`."""
+    holds: str = ""
+    """A refused file is the notebook of this other assignment."""
+
+    def with_work(self, content: str, work: Sequence[Work], files: str) -> "Attempt":
+        answers = [own.answers for own in work]
+        return replace(
+            self,
+            content=content,
+            files=files,
+            work=digest([own.everything for own in work], files),
+            answers=digest(answers) if any(answers) else "",
+        )
+
+    def is_before(self, other: "Attempt") -> bool:
+        """Only where a system recorded the order. A file's own date changes with every copy."""
+        if self.submitted_at and other.submitted_at:
+            return self.submitted_at < other.submitted_at
+        return 0 < self.upload < other.upload
+
+
+@dataclass(frozen=True)
+class Submission:
+    """One attempt, with its owner and its files. It holds paths, so that a class stays small."""
+
+    student: str
+    """Safe as one component of a path."""
+    assignment: str
+    """Empty where a refused file could not be matched to any."""
+    attempt: Attempt
+    files: Mapping[str, Path] = field(default_factory=dict)
+    """As handed in, with each notebook under the handout's name for it."""
+    notebooks: Mapping[str, Path] = field(default_factory=dict)
+    """By the handout's name: the notebook as it was read, which is plain, valid JSON."""
+
+
+@dataclass(frozen=True)
+class Found:
+    submissions: list[Submission]
+    """By student and assignment. Of attempts in no known order, the likeliest final one is last."""
+    skipped: list[str]
+    """Messages about files that belong to nobody."""

@@ -1,0 +1,37 @@
+"""A folder's files as data, so that they can travel in a job, and digests of such data."""
+
+import hashlib
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+
+def files_in(folder: Path) -> dict[str, Path]:
+    """By their names inside it, without hidden files and Python's caches."""
+    found = {path.relative_to(folder): path for path in sorted(folder.rglob("*")) if path.is_file()}
+    return {
+        name.as_posix(): path
+        for name, path in found.items()
+        if not any(part == "__pycache__" or part.startswith(".") for part in name.parts)
+    }
+
+
+def read_files(files: Mapping[str, Path]) -> dict[str, bytes]:
+    return {name: path.read_bytes() for name, path in files.items()}
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Where one name is a file and also the folder of another, the later one is kept."""
+    for name, content in reversed(list(files.items())):
+        with suppress(FileExistsError, NotADirectoryError, IsADirectoryError):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+
+
+def digest(*parts: object) -> str:
+    """Of bytes, and of data whose `repr` says all about it."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        content = part if isinstance(part, bytes) else ascii(part).encode()
+        hashed.update(hashlib.sha256(content).digest())
+    return hashed.hexdigest()

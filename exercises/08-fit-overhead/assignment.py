@@ -1,0 +1,203 @@
+"""Assignment 8: what `fit` pays for each epoch and step, avoided from outside and from inside."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import shuffles
+from autograder.tasks.checks import Close, Data, Holds
+from autograder.tasks.frameworks import tf
+from autograder.tasks.models import ModelState, compiled_model, regression_data
+from autograder.tasks.spec import Assignment, BrokenContract, Case, Player, SpeedTarget, Task
+
+MLP = {"features": 8, "widths": [16], "outputs": 1, "optimizer": "momentum"}
+
+AS_UNDER_FIT = (
+    Close("weights", "The weights moved differently than under the starter.", 5e-5),
+    Close("statistics", "BatchNormalization's moving statistics differ.", 1e-4),
+    Close("losses", "The losses of the epochs differ from the starter's.", 2e-5),
+)
+
+
+def draw_epochs(case: Case, size: int, rng: np.random.Generator) -> dict[str, Any]:
+    x, y = regression_data(case, (case["samples"],), rng)
+    return {"x": x, "y": y, "epochs": size, "seed": rng.integers(2**31)}
+
+
+def fit_epoch_by_epoch(model: Any, batch_size: int) -> Callable[..., list[float]]:
+    def fit(x: np.ndarray, y: np.ndarray, epochs: int, rng: np.random.Generator) -> list[float]:
+        losses = []
+        for order in (rng.permutation(len(x)) for _ in range(epochs)):
+            history = model.fit(x[order], y[order], batch_size, shuffle=False, verbose=0)
+            losses += history.history["loss"]
+        return losses
+
+    return fit
+
+
+def drive_direct_fit(make_fit: Any, case: Case) -> Player:
+    model = compiled_model(case)
+    state, fit = ModelState(model), make_fit(model, case["batch"])
+
+    def play(inputs: Data) -> dict[str, Any]:
+        rng = np.random.default_rng(int(inputs["seed"]))
+        return {"losses": fit(inputs["x"], inputs["y"], int(inputs["epochs"]), rng)}
+
+    return state.player(play)
+
+
+DIRECT_FIT = Task(
+    id="direct_fit",
+    title="A fit without iterators",
+    defines="make_fit",
+    points=1,
+    cases=({**MLP, "samples": 110, "batch": 32, "size": 3},),
+    draw=draw_epochs,
+    drive=drive_direct_fit,
+    baseline=fit_epoch_by_epoch,
+    checks=AS_UNDER_FIT,
+    speed=SpeedTarget(target=7, stretch=40, points=3, sizes=(3, 6)),
+    hints=(
+        "An epoch here is four small steps. Time one step, and then one call of `fit`. "
+        "What does `fit` build before it takes its first step?",
+        "Slice the batches out of the arrays yourself, and hand them to a graph of "
+        "`model.train_step` that you make once. Its logs are running means, weighted by batch "
+        "size, since the metrics were last reset.",
+        "For the stretch target, draw all the orders first and run every epoch in one compiled "
+        "call. XLA wants fixed shapes: loop over the full batches, and take the short one after.",
+    ),
+)
+
+
+def draw_seed(case: Case, size: int, rng: np.random.Generator) -> dict[str, Any]:
+    seed = rng.integers(10**6)
+    return {"samples": case["samples"], "batch": case["batch"], "epochs": size, "seed": seed}
+
+
+def drive_epochs(run_epochs: Any, case: Case) -> Player:
+    numbers = tf.range(case["samples"], dtype=tf.float32)
+    features = {"audio": tf.tile(numbers[:, None, None], [1, 3, 2]), "speaker": numbers[:, None]}
+    data = (features, tf.cast(numbers, tf.int64))
+    if case.get("weighted"):
+        data = (*data, numbers)  # type: ignore[assignment]
+    room = 2 * case["size"] * case["samples"]
+    # The record is kept in variables, whose updates keep their order in any graph.
+    rows = tf.Variable(tf.zeros((room, len(tf.nest.flatten(data))), tf.int64))
+    sizes = tf.Variable(tf.zeros(room, tf.int64))
+    rows_used, steps = tf.Variable(0, dtype=tf.int64), tf.Variable(0, dtype=tf.int64)
+
+    def step(batch: Any) -> None:
+        try:
+            tf.nest.assert_same_structure(data, batch)
+        except (TypeError, ValueError):
+            raise BrokenContract("A batch must have the structure of data.") from None
+        columns = [
+            tf.cast(tf.reduce_max(part, axis=list(range(1, len(part.shape)))), tf.int64)
+            for part in tf.nest.flatten(batch)
+        ]
+        size = tf.size(columns[0], tf.int64)
+        places = tf.minimum(rows_used + tf.range(size), room - 1)
+        rows.scatter_nd_update(places[:, None], tf.stack(columns, axis=1))
+        sizes.scatter_nd_update([[tf.minimum(steps, room - 1)]], [size])
+        rows_used.assign_add(size)
+        steps.assign_add(1)
+
+    @tf.function
+    def record(epochs: Any, seed: Any) -> tuple[Any, Any]:
+        rows.assign(-tf.ones_like(rows))
+        sizes.assign(-tf.ones_like(sizes))
+        rows_used.assign(0)
+        steps.assign(0)
+        run_epochs(step, data, case["batch"], epochs, seed)
+        return rows.read_value(), sizes.read_value()
+
+    def play(inputs: Data) -> dict[str, Any]:
+        epochs, seed = (tf.constant(int(inputs[name])) for name in ("epochs", "seed"))
+        runs = [record(epochs, each) for each in (seed, seed, seed + 1)]
+        return {"rows": [run[0] for run in runs], "sizes": [run[1] for run in runs]}
+
+    return Player(play)
+
+
+GRAPH_SHUFFLE = Task(
+    id="graph_shuffle",
+    title="Shuffle inside the graph",
+    defines="run_epochs",
+    points=3,
+    cases=({"samples": 70, "batch": 16, "size": 3},),
+    draw=draw_seed,
+    drive=drive_epochs,
+    checks=(
+        Holds("sizes", "The batches have the wrong sizes.", shuffles.wrong_sizes),
+        Holds("aligned", "The arrays were not shuffled alike.", shuffles.torn_samples),
+        Holds("once", "An epoch didn't see each sample once.", shuffles.missed_samples),
+        Holds("new_order", "Two epochs had the same order.", shuffles.repeated_order),
+        Holds("mixed", "The samples were only partly shuffled.", shuffles.poor_mixing),
+        Holds("repeatable", "The same seed gave other orders.", shuffles.unrepeatable),
+        Holds("seeds", "Two seeds shared an order.", shuffles.shared_between_seeds),
+    ),
+    hints=(
+        "Print the batches with the cell below the check. Which samples never appear? How often "
+        "does the line that draws the order run, and when?",
+        "NumPy runs while the graph is traced. `tf.random.shuffle` runs each time, but has a state "
+        "of its own, which `seed` can't set. A stateless op depends on its arguments alone.",
+        "`tf.random.experimental.stateless_shuffle` takes a seed of two numbers, and you have two "
+        "that tell this epoch from all others. A slice may reach past the end of a tensor.",
+    ),
+)
+
+COMPILE_OPTIONS = {"jit_compile", "run_eagerly", "steps_per_execution"}
+FIT_ARGUMENTS = {"x", "y", "batch_size", "shuffle", "steps_per_epoch"}
+
+
+def default_options(samples: int, batch_size: int) -> tuple[dict[str, Any], Callable[..., Any]]:
+    return {}, lambda x, y: {"x": x, "y": y, "batch_size": batch_size, "shuffle": False}
+
+
+def _only(allowed: set[str], given: Any, method: str) -> dict[str, Any]:
+    if not isinstance(given, dict) or not set(given) <= allowed:
+        raise BrokenContract(f"{method} takes a dict with no keys but {sorted(allowed)}.")
+    return given
+
+
+def drive_stock_fit(tune_fit: Any, case: Case) -> Player:
+    options, arguments = tune_fit(case["samples"], case["batch"])
+    model = compiled_model(case, **_only(COMPILE_OPTIONS, options, "compile"))
+
+    def play(inputs: Data) -> dict[str, Any]:
+        chosen = _only(FIT_ARGUMENTS, arguments(inputs["x"], inputs["y"]), "fit")
+        history = model.fit(**chosen, epochs=int(inputs["epochs"]), verbose=0)
+        return {"losses": history.history["loss"]}
+
+    return ModelState(model).player(play)
+
+
+TUNED_FIT = Task(
+    id="tuned_fit",
+    title="Make stock fit fast",
+    defines="tune_fit",
+    points=1,
+    cases=({**MLP, "samples": 395, "batch": 16, "size": 2},),
+    draw=draw_epochs,
+    drive=drive_stock_fit,
+    baseline=default_options,
+    checks=AS_UNDER_FIT,
+    speed=SpeedTarget(target=3.5, stretch=5.5, points=3, sizes=(5,)),
+    hints=(
+        "There are two costs, one for each epoch and one for each step. Remove either, and the "
+        "other still takes about half of the time.",
+        "`fit` keeps its iterator from epoch to epoch if the dataset never ends and you say how "
+        "long an epoch is. One option of `compile` moves the loop over steps into the graph.",
+        "Batch first and repeat afterwards, or batches will straddle the epochs. An execution "
+        "doesn't stop at the end of an epoch, so its steps must divide those of an epoch.",
+    ),
+)
+
+ASSIGNMENT = Assignment(
+    "08-fit-overhead",
+    "The overhead of fit",
+    8,
+    (DIRECT_FIT, GRAPH_SHUFFLE, TUNED_FIT),
+    requires={"tensorflow": "2.22", "keras": "3.16"},
+)
