@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint book test-site lock
+.PHONY: install demo test test-course lint book test-site lock
 
 install: $(INSTALLED)
 
@@ -20,7 +20,11 @@ demo: $(INSTALLED)
 	"$(BIN)/autograder" demo
 
 test: $(INSTALLED)
-	"$(BIN)/pytest" -n 2 --dist loadgroup -m "not site" $(PYTEST_OPTIONS)
+	"$(BIN)/pytest" -n 2 --dist loadgroup -m "not site and not course" $(PYTEST_OPTIONS)
+
+# The slow tests: every sample answer, the book's claims, and notebooks in real kernels.
+test-course: $(INSTALLED)
+	"$(BIN)/pytest" -n 2 --dist loadgroup -m course $(PYTEST_OPTIONS)
 
 lint: $(INSTALLED)
 	"$(BIN)/ruff" check .

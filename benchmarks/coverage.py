@@ -3,7 +3,7 @@
 python -m benchmarks.coverage
 """
 
-from tests.timing.machines import NOISES, coverage
+from benchmarks.machines import NOISES, coverage
 
 if __name__ == "__main__":
     for noise in NOISES:

@@ -5,26 +5,34 @@ from pathlib import Path
 
 import pytest
 
+pytest_plugins = ["tests.handouts", "tests.term", "tests.course.fixtures"]
+
 
 @pytest.fixture(scope="session", autouse=True)
 def own_environment(tmp_path_factory):
-    """No calibration of the user's is touched, and kernels and nbgrader find this Python."""
+    """No calibration of the user's is touched, and kernels and nbgrader find this Python.
+
+    Each test process has its own locks, so that one's timing doesn't make the other wait.
+    """
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AUTOGRADER_CALIBRATIONS", str(tmp_path_factory.mktemp("calibrations")))
         patch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+        patch.setenv("TMPDIR", own := str(tmp_path_factory.mktemp("tmp")))
+        patch.setattr("tempfile.tempdir", own)
+        patch.setenv("COLUMNS", "200")
+        patch.setenv("LMS_TOKEN", "the-instructors-secret")
         yield
 
 
 @pytest.fixture(scope="session")
-def slot(own_environment):
-    from autograder.runners.devices import cpu
-    from autograder.runners.slot import Slot
+def runners(own_environment):
+    from autograder.runners.devices import DeviceChoice
+    from autograder.runners.pool import LocalRunners
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LMS_TOKEN", "the-instructors-secret")
-        made = Slot(cpu(), contained=True)
-    with closing(made):
+    with closing(LocalRunners(DeviceChoice.CPU, True, (), print)) as made:
         yield made
 
 
-pytest_plugins = ["tests.handouts"]
+@pytest.fixture(scope="session")
+def slot(runners):
+    return runners.slot("tensorflow")

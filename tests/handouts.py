@@ -7,7 +7,7 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from autograder.intake.records import Handout
+from autograder.notebooks.records import Handout
 
 SETUP = "import math\nfrom autograder.notebook import check\n\ndef given(x):\n    return x + 1"
 

@@ -121,7 +121,7 @@ class RunAll(Generic[K]):
             return result
         troubles = [trouble for _, trouble in sorted(self._troubles.items())]
         if doubts := [t for t in troubles if t.stopped and self._may_be_why(t, task, result)]:
-            message = f"{result.message} {doubts[0]} That may be why, so this is not scored yet."
+            message = f"{result.message} {doubts[0]} That cell may be the cause."
             return replace(result, message=message, needs_review=True)
         causes = [t for t in troubles if definition_of(task.defines).search(t.rest)]
         if result.failure in _MISSING:

@@ -96,7 +96,7 @@ def earned(task: Task, speed: SpeedResult | None) -> TaskResult:
     right = replace(right, score=task.max_score - sum(step.points for step in short))
     if all(step.verdict is Verdict.MISSED for step in short):
         return replace(right, message=f"Right, but {against}.", failure="too slow")
-    message = f"Right, but {against} is too close to call, so those speed points are undecided."
+    message = f"Right, but {against} is too close to call."
     return replace(right, message=message, needs_review=True)
 
 

@@ -5,11 +5,11 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from autograder.assignments.catalog import Catalog
+from autograder.assignments.catalog import Catalog, private_folders
 from autograder.course.directory import LOG_FILE, Course
 from autograder.course.final import Final
 from autograder.course.scores import Key
@@ -116,6 +116,18 @@ def _works(
     return works, errors
 
 
+def _start_early(runners: Runners, catalog: Catalog, order: Order) -> None:
+    """If only one framework can be needed, it is imported while the submissions are read."""
+    own = [folder.name for folder in private_folders(order.solutions)]
+    folders = filter(
+        None, map(catalog.folders.get, [order.assignment] if order.assignment else own)
+    )
+    frameworks = {task.framework for folder in folders for task in folder.assignment.tasks}
+    if len(frameworks) == 1:
+        with suppress(InputError):  # It may turn out not to be needed.
+            runners.expect(frameworks.pop())
+
+
 def grade_class(order: Order, say: Say, progress: Progress) -> list[Final]:
     """The final score of each student and assignment that `order` covers."""
     if not (source := order.submissions or order.course).exists():
@@ -124,9 +136,10 @@ def grade_class(order: Order, say: Say, progress: Progress) -> list[Final]:
     with ExitStack() as stack:
         workspace = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="autograder-")))
         runners = stack.enter_context(_runners(order, workspace, say))
+        _start_early(runners, catalog, order)
         course = stack.enter_context(Course.open(order.course, catalog.task_ids(), say))
         if order.submissions:
-            wanted = take_in(order, course, catalog, workspace, runners.expect)
+            wanted = take_in(order, course, catalog, workspace)
         else:
             wanted = stored_work(order, course)
         works, errors = _works(order, course, catalog, {id for _, id in wanted})

@@ -1,6 +1,6 @@
 """From what `grade` or `regrade` was given to attempts in the course's history."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,9 +21,7 @@ Wanted = Mapping[Key, Collection[int]]
 """Whose work to grade, each with the attempts that must run even if their results stand."""
 
 
-def take_in(
-    order: Order, course: Course, catalog: Catalog, workspace: Path, expect: Callable[[str], None]
-) -> Wanted:
+def take_in(order: Order, course: Course, catalog: Catalog, workspace: Path) -> Wanted:
     """Stores every attempt before any is graded, so that an interruption can't hide a student."""
     assert order.submissions
     source, histories = order.submissions.resolve(), course.histories()
@@ -46,10 +44,6 @@ def take_in(
     origin = IN_PLACE if source == course.path or source.is_relative_to(inside) else str(source)
     numbers = receive(course.store, submissions, origin)
     had = {(h.student, h.assignment): h.gradings for h in histories}
-    for key, own in numbers.items():
-        if key[1] in catalog.folders and not all(had.get(key, {}).get(number) for number in own):
-            for task in catalog.folders[key[1]].assignment.tasks:
-                expect(task.framework)
     if source.is_file() and len(submissions) == 1 and origin != IN_PLACE:
         ((key, (number,)),) = numbers.items()
         if number in had.get(key, {}):

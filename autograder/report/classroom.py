@@ -75,7 +75,7 @@ def class_report(finals: Iterable[Final], anonymous: bool = False) -> str:
 
 
 def _link(final: Final) -> str:
-    return f"./{quote(final.assignment or UNMATCHED)}/{quote(final.student, errors='replace')}.html"
+    return quote(f"./{final.assignment or UNMATCHED}/{final.student}.html", errors="replace")
 
 
 def _cause(final: Final) -> str:
@@ -112,7 +112,7 @@ def _task(answers: list[tuple[Final, TaskResult]]) -> _Task:
     settled = [task for task in tasks if not task.needs_review]
     failed = defaultdict(list)
     for final, task in answers:
-        if not task.needs_review and task.score < task.max_score:
+        if outcome(task) not in (Outcome.FULL, Outcome.REVIEW, Outcome.BY_HAND):
             failed[task.failure or outcome(task).lower()].append((final, task.message))
     failures = [(label, [f for f, _ in own], own[0][1]) for label, own in failed.items()]
     max_score = max(task.max_score for task in tasks)

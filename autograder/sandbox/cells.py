@@ -65,6 +65,10 @@ class _Outputs:
 
 
 class _Result(DisplayHook):
+    def quiet(self) -> bool:
+        # IPython's own looks for the cell in a history, which isn't kept here.
+        return self.semicolon_at_end_of_expression(shell().transform_cell(shell().source) or "\n")
+
     def write_output_prompt(self) -> None:
         pass
 
@@ -97,7 +101,7 @@ class _Compiler(CachingCompiler):
 
 
 class _Shell(InteractiveShell):
-    outputs = _Outputs()
+    source, outputs = "", _Outputs()
     may_run: Callable[[CodeType], bool]
 
     def init_user_ns(self) -> None:
@@ -174,7 +178,8 @@ class Cells:
             return until is None or line < until
 
         own = shell()
-        own.outputs, own.may_run, own.compile.next_name = _Outputs(), may_run, name
+        own.source, own.outputs, own.may_run = source, _Outputs(), may_run
+        own.compile.next_name = name
         with redirect_stdout(_Stream("stdout")), redirect_stderr(_Stream("stderr")):
             result = own.run_cell(source, store_history=False)
         report = {"outputs": own.outputs.kept, "error": None, "bound": self._bound(watch)}

@@ -69,7 +69,7 @@ class ForkServer:
             raise InputError("Grading needs Linux. Elsewhere, use `autograder check NOTEBOOK`.")
         self._service, self.setting = service, setting
         self.folder = Path(tempfile.mkdtemp(prefix="autograder-"))
-        self._lock, self._closed = threading.Lock(), False
+        self._lock, self._closed, self._is_used = threading.Lock(), False, False
         self._start()
 
     def _start(self) -> None:
@@ -116,6 +116,7 @@ class ForkServer:
                 raise ServerLost("The fork server was closed.")
             if self._process.poll() is not None:
                 self._start()
+            self._is_used = True
             return self._ask(b"fork", [channel, output, stack])
 
     def end(self, worker: int) -> int:
@@ -129,6 +130,8 @@ class ForkServer:
         self._closed = True
         with self._lock:
             self._control.close()
+            if not self._is_used:  # It has no workers to end, and may still be importing.
+                self._process.kill()
         self._process.wait()
         remove_tree(self.folder)
 

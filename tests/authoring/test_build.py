@@ -4,8 +4,8 @@ import pytest
 
 from autograder import bundled
 from autograder.authoring import build as builder
-from autograder.tasks.catalog import assignments, find_task
-from tests.classroom import THIRD, sample
+from autograder.trees import files_in
+from tests.classroom import HOME_OF, THIRD, sample
 
 ROOT = bundled.SOLUTIONS.parent
 SOLUTION = f"solutions/{THIRD}/{THIRD}.py"
@@ -24,12 +24,12 @@ def edit(path, old, new):
 
 
 def problems(root, check=True):
-    return " ".join(builder.build(root, check, only=[THIRD]))
+    return " ".join(builder.build(root, check))
 
 
 def test_the_committed_exercises_are_current_and_complete():
     assert builder.build(ROOT, check=True) == []
-    tasks = [task for assignment in assignments().values() for task in assignment.tasks]
+    tasks = [folder.assignment.task(id) for id, folder in HOME_OF.items()]
     assert len(tasks) >= 28 and sum(bool(task.speed) for task in tasks) >= 14
 
 
@@ -65,8 +65,15 @@ def test_a_solution_in_the_book_or_among_the_exercises_is_a_leak(root):
     assert "belongs to no assignment" in problems(root)
 
 
-def test_a_missing_hint_or_hidden_case_fails(root, monkeypatch):
-    monkeypatch.setitem(vars(find_task("serve_one")[1]), "hints", ("One.", " "))
+def test_a_missing_hint_or_hidden_case_fails(root):
+    edit(root / "solutions" / THIRD / "public/assignment.py", '"Time `predict` on one', '" ", "')
     (root / "solutions" / THIRD / "cases.toml").unlink()
     assert "serve_one is missing a hint" in problems(root)
     assert "fast_steps has no hidden case" in problems(root)
+
+
+def test_the_engine_names_no_assignment_and_no_task():
+    files = files_in(ROOT / "autograder").values()
+    source = " ".join(f"{path.name} {path.read_text()}" for path in files)
+    names = {*HOME_OF, *(folder.id for folder in HOME_OF.values())}
+    assert not [name for name in names if name in source]

@@ -37,11 +37,13 @@ def test_nothing_private_is_shipped(built, pattern):
     files = contents(next(built.glob(pattern)))
     assert len({name.rpartition("/")[2] for name in files if name.endswith(".ipynb")}) == 10
     solutions = [name for name in files if re.search("solutions/.*[^/]$", name)]
-    assert [name.rpartition("/")[2] for name in solutions] == [f"{FIRST}.py"] * (pattern != "*.zip")
-    marked = [name for name, data in files.items() if b"\n### BEGIN SOLUTION" in data]
-    assert marked == solutions
+    public = [] if pattern == "*.zip" else [f"{FIRST}.py", "demo.toml"]
+    assert sorted(name.rpartition("/")[2] for name in solutions) == public
+    marked = {name for name, data in files.items() if b"\n### BEGIN SOLUTION" in data}
+    assert {name.rpartition("/")[2] for name in marked} == {"notebook.jinja", *public[:1]}
 
 
+@pytest.mark.course
 def test_the_demo_runs_from_the_wheel_outside_the_checkout(built, tmp_path):
     with zipfile.ZipFile(next(built.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
@@ -52,5 +54,7 @@ def test_the_demo_runs_from_the_wheel_outside_the_checkout(built, tmp_path):
     assert re.search(r"crashing .* 0/4 crash .* 6/10", done.stdout)
     assert re.search(r"fast-but-wrong .* 0/4 weights .* 6/10", done.stdout)
     assert re.search(r"damaged-file .* refused", done.stdout)
+    assert re.search(r"two-attempts .* needs review", done.stdout)
+    assert re.search(r"two-days-late .* -[\d.]+ ", done.stdout)
     report = (tmp_path / "demo-course" / "reports" / FIRST / "fast-and-right.html").read_text()
     assert "Only public cases were tried" in report

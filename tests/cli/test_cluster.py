@@ -12,9 +12,11 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from distributed import Client, Security
 
-from tests.classroom import FIRST, command, hand_in, notebook, run, simulate_calibration
+from autograder.authoring.samples import hand_in
+from tests.classroom import command, run
+from tests.term import Term
 
-WAITS = "import time\ndef make_epoch(model):\n    time.sleep(2)"
+WAITS = "import time\ndef second_1(n):\n    time.sleep(1)"
 
 
 def self_signed(folder):
@@ -39,7 +41,7 @@ def eventually(condition):
 
 
 def test_every_submission_is_graded_once_though_a_runner_is_killed(tmp_path):
-    simulate_calibration(FIRST, reference=1)
+    term = Term(tmp_path)  # The runners don't have these assignments: each job carries them.
     cert, key = self_signed(tmp_path)
     tls, file = ("--tls-ca", cert, "--tls-cert", cert, "--tls-key", key), tmp_path / "scheduler"
     with ExitStack() as stack:
@@ -61,14 +63,14 @@ def test_every_submission_is_graded_once_though_a_runner_is_killed(tmp_path):
 
         port = address.rpartition(":")[2]
         pries = (
-            f"import socket\nmake_epoch = lambda m: socket.socket().connect(('127.0.0.1', {port}))"
+            f"import socket\nsecond_1 = lambda n: socket.socket().connect(('127.0.0.1', {port}))"
         )
         for number in range(8):
             answer = WAITS if number else pries
-            hand_in(tmp_path / "inbox", f"s{number}", FIRST, notebook(FIRST, eager_loop=answer))
+            hand_in(tmp_path / "inbox", f"s{number}", "week-1", term.notebook(second=answer))
         options = ("--course", tmp_path / "course", "--scheduler", address, "--json", *tls)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        coordinator = start("grade", tmp_path / "inbox", *options, **pipes)
+        coordinator = start("grade", tmp_path / "inbox", *options, cwd=tmp_path, **pipes)
         eventually(lambda: all(client.processing().values()))
         runners[0].kill()
         printed, progress = coordinator.communicate(timeout=600)
@@ -77,7 +79,7 @@ def test_every_submission_is_graded_once_though_a_runner_is_killed(tmp_path):
     results = json.loads(printed)["submissions"]
     assert [(r["student"], r["score"]) for r in results] == [(f"s{n}", 6) for n in range(8)]
     assert [progress.count(f"] s{n} ") for n in range(8)] == [1] * 8
-    assert "PermissionError" in results[0]["tasks"][2]["message"]
+    assert "PermissionError" in results[0]["tasks"][1]["message"]
 
 
 def test_tls_files_with_a_plain_address_are_refused(tmp_path):

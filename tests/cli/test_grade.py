@@ -6,31 +6,31 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import nbformat
-import nbgrader
 import psutil
 import pytest
 from nbformat.v4 import new_code_cell
 
+from autograder.authoring.samples import hand_in
 from tests.classroom import (
     FIRST,
     by_student,
+    call,
     command,
-    hand_in,
     notebook,
     run,
     sample,
     simulate_calibration,
 )
+from tests.term import Term
 
 pytestmark = pytest.mark.xdist_group("grade")
 QUICK = {"eager_loop": "make_epoch = None"}
 
 
 def grade(inbox, course, *options):
-    return run("grade", inbox, "--course", course, "--device", "cpu", "--json", *options)
+    return call("grade", inbox, "--course", course, "--device", "cpu", "--json", *options)
 
 
 def messy():
@@ -55,7 +55,9 @@ def graded(tmp_path_factory):
         "untouched": notebook(FIRST, solved=False),
         "wrong": notebook(FIRST, eager_loop=sample("eager_loop", "drops_the_last_batch")),
         "broken": notebook(
-            FIRST, honest_timer="def time_call(:", eager_loop="import os\nos._exit(1)"
+            FIRST,
+            honest_timer="def time_call(:",
+            eager_loop="import os\nmake_epoch = lambda m: os._exit(1)",
         ),
         "damaged": nbformat.writes(notebook(FIRST))[:900],
     }.items():
@@ -90,7 +92,7 @@ def test_stock_nbgrader_exports_the_same_scores_as_we_do(graded):
     _, course, results = graded
     assert run("export", module="nbgrader", cwd=course).returncode == 0
     stock = csv.DictReader(io.StringIO((course / "grades.csv").read_text()))
-    ours = csv.DictReader(io.StringIO(run("export", "--course", course).stdout.lstrip("\ufeff")))
+    ours = csv.DictReader(io.StringIO(call("export", "--course", course).stdout.lstrip("\ufeff")))
     expected = {s: r["score"] for s, r in results.items() if r["score"] is not None}
     assert {row["student_id"]: float(row["score"]) for row in stock if row["score"]} == expected
     assert {row["student"]: float(row["score"]) for row in ours if row["score"]} == expected
@@ -108,37 +110,30 @@ def test_only_changed_work_is_graded_again_and_an_appeal_regrades_one(graded, tm
     hand_in(inbox, "wrong", FIRST, "<html></html>")
     again = by_student(grade(inbox, course))
     assert again["right"] == graded[2]["right"]
-    assert (again["broken"]["score"], again["wrong"]["status"]) == (6, "refused")
-    appeal = by_student(run("regrade", "broken", "--course", course, "--device", "cpu", "--json"))
+    assert (again["broken"]["score"], again["wrong"]["status"]) == (6, "needs_review")
+    appeal = by_student(call("regrade", "broken", "--course", course, "--device", "cpu", "--json"))
     assert list(appeal) == ["broken"] and appeal["broken"]["score"] == 6
     assert appeal["broken"]["seed"] != again["broken"]["seed"]
 
 
 def test_after_kill_9_no_worker_is_left_and_a_rerun_finishes_the_rest(tmp_path):
-    simulate_calibration(FIRST, reference=1)
-    inbox, course = tmp_path / "inbox", tmp_path / "course"
+    inbox, course, term = tmp_path / "inbox", tmp_path / "course", Term(tmp_path)
+    solutions = "--solutions", tmp_path / "solutions"
     for number in range(12):
-        hand_in(inbox, f"student-{number}", FIRST, notebook(FIRST, **QUICK))
-    line = command("grade", inbox, "--course", course, "--device", "cpu")
+        hand_in(inbox, f"student-{number}", "week-1", term.notebook(second=0))
+    line = command("grade", inbox, "--course", course, "--device", "cpu", *solutions)
     with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as first:
         assert any(said.startswith("[2/12]") for said in first.stderr)
         started = psutil.Process(first.pid).children(recursive=True)
         first.kill()
     _, alive = psutil.wait_procs(started, timeout=10)
     assert not [process for process in alive if process.status() != psutil.STATUS_ZOMBIE]
-    done = grade(inbox, course)
+    done = grade(inbox, course, *solutions)
     assert [result["score"] for result in by_student(done).values()] == [6] * 12
     assert done.stderr.count("(unchanged)") >= 2
 
 
-def test_nbgraders_example_course_gets_nbgraders_scores(tmp_path):
-    example = Path(nbgrader.__file__).parent / "docs" / "source" / "user_guide"
-    shutil.copytree(example / "source", tmp_path / "source")
-    shutil.copytree(example / "submitted", tmp_path / "submitted")
-    results = by_student(grade(tmp_path / "submitted", tmp_path, "--assignment", "ps1"))
-    assert sorted((r["score"], r["max_score"]) for r in results.values()) == [(1.5, 13), (3, 13)]
-
-
+@pytest.mark.course
 def test_doctor_reports_on_each_subject():
     done = run("doctor", "--device", "cpu")
     verdicts = {line.split()[1]: line.split()[0] for line in done.stdout.splitlines()}
@@ -156,10 +151,10 @@ def test_bad_arguments_get_a_message_and_no_traceback(tmp_path):
 def test_the_grader_process_never_imports_tensorflow():
     code = """if 1:
         import json, sys, numpy, autograder.cli, autograder.grading.batch
-        from autograder.tasks.catalog import assignments
-        for task in (task for a in assignments().values() for task in a.tasks):
+        from autograder.assignments.catalog import Catalog
+        for task in (t for f in Catalog.read().folders.values() for t in f.assignment.tasks):
             task.draw(task.cases[0], task.cases[0]["size"], numpy.random.default_rng(0))
         print(json.dumps(list(sys.modules)))
     """
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", code]))
-    assert not {"tensorflow", "keras"} & set(loaded)
+    assert not {"tensorflow", "keras", "jax"} & set(loaded)

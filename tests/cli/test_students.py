@@ -4,7 +4,6 @@ The courses here set targets that any right answer meets, so no score depends on
 """
 
 import csv
-import json
 import shutil
 import subprocess
 import sys
@@ -12,12 +11,11 @@ import sys
 import nbformat
 import pytest
 
-from autograder.tasks.catalog import assignments, find_assignment
-from tests.classroom import FIRST, THIRD, hand_in, notebook, run
+from tests.classroom import FIRST, STOCK, THIRD, run
 
 
 def release(folder, assignment):
-    timed = [task.id for task in find_assignment(assignment).tasks if task.speed]
+    timed = [task.id for task in STOCK[assignment].assignment.tasks if task.speed]
     folder.mkdir()
     settings = (f'[assignments."{assignment}".tasks.{id}]\ntarget = 0.01\n' for id in timed)
     (folder / "course.toml").write_text("".join(settings))
@@ -25,6 +23,7 @@ def release(folder, assignment):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.course
 @pytest.mark.parametrize("assignment", [FIRST, THIRD])
 def test_stock_nbgrader_gives_the_reference_full_marks_and_the_handout_zero(tmp_path, assignment):
     course = tmp_path / "course"
@@ -36,10 +35,11 @@ def test_stock_nbgrader_gives_the_reference_full_marks_and_the_handout_zero(tmp_
         assert done.returncode == 0, done.stderr
     with (course / "grades.csv").open() as file:
         scores = {row["student_id"]: float(row["score"]) for row in csv.DictReader(file)}
-    full = sum(task.max_score for task in find_assignment(assignment).tasks)
+    full = sum(task.max_score for task in STOCK[assignment].assignment.tasks)
     assert scores == {"reference": full, "untouched": 0}
 
 
+@pytest.mark.course
 def test_validate_and_check_accept_the_reference(tmp_path):
     release(tmp_path / "course", THIRD)
     path = tmp_path / "course" / "source" / THIRD / f"{THIRD}.ipynb"
@@ -48,19 +48,10 @@ def test_validate_and_check_accept_the_reference(tmp_path):
     assert done.returncode == 0 and "12 of 12 points" in done.stdout, done.stdout + done.stderr
 
 
-def test_check_survives_a_crash_and_fails_short_of_full_marks(tmp_path):
-    crashes = "import ctypes\ndef speedup(old, new, clock):\n    ctypes.string_at(0)"
-    made = notebook(FIRST, paired_speedup=crashes, eager_loop="def make_epoch(:")
-    done = run("check", hand_in(tmp_path, "me", FIRST, made), "--json")
-    tasks = json.loads(done.stdout)["submissions"][0]["tasks"]
-    assert (done.returncode, [task["score"] for task in tasks]) == (1, [3, 0, 0])
-    assert "line 3" in tasks[1]["message"] and "line 1" in tasks[2]["message"]
-
-
 def test_start_writes_every_notebook_and_never_overwrites(tmp_path):
     assert run("start", tmp_path).returncode == 0
     written = sorted(tmp_path.rglob("*.ipynb"))
-    assert [path.stem for path in written] == list(assignments())
+    assert [path.stem for path in written] == list(STOCK)
     nbformat.validate(nbformat.read(written[0], as_version=4))
     written[0].write_text("my work")
     assert run("start", tmp_path).returncode == 0
@@ -68,6 +59,8 @@ def test_start_writes_every_notebook_and_never_overwrites(tmp_path):
 
 
 def test_the_students_tools_need_neither_nbgrader_nor_anything_that_only_linux_has():
-    code = "import sys, autograder.cli, autograder.notebook, autograder.selfcheck.whole"
+    code = (
+        "import sys, autograder.cli, autograder.selfcheck.in_notebook, autograder.selfcheck.whole"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", f"{code}; print(*sys.modules)"])
     assert not {b"nbgrader", b"py_landlock", b"autograder.sandbox.launcher"} & set(loaded.split())

@@ -44,10 +44,10 @@ def test_the_sample_is_at_most_half_the_training(model, xy, monkeypatch, epochs,
 
 def test_every_fix_can_be_tried_and_its_code_runs(explain, model, xy, monkeypatch):
     def one_pair_repeated(baseline, fixed, seconds_left):
-        first, second = baseline(), fixed()
-        return paired(lambda: first, lambda: second, lambda: 1e9)
+        ran.append((baseline(), fixed()))
+        return paired(lambda: 3.0, lambda: 1.0, lambda: 1e9)
 
-    paired = trials.paired
+    paired, ran = trials.paired, []
     monkeypatch.setattr(trials, "paired", one_pair_repeated)
     monkeypatch.setattr(diagnosis, "_SHORTEST_TRIAL", -float("inf"))
     monkeypatch.setattr(diagnosis, "_WORTH_TRYING", 0)
@@ -55,9 +55,10 @@ def test_every_fix_can_be_tried_and_its_code_runs(explain, model, xy, monkeypatc
     callbacks = [keras.callbacks.TerminateOnNaN()]
     report = explain(model, x, y, 8, epochs=4, validation_data=xy, callbacks=callbacks, verbose=0)
     assert model.steps_per_execution == 1
+    assert len(ran) >= 4 and all(seconds > 0 for pair in ran for seconds in pair)
     for cause in ("epoch_setup", "validation", "callbacks", "step_dispatch"):
         finding = by_cause(report)[cause]
-        assert finding.low <= finding.speedup <= finding.high
+        assert finding.speedup == pytest.approx(3)
         exec(finding.fix, {"tf": tf, "model": model, "x": x, "y": y, "callbacks": callbacks})
     assert (model.steps_per_execution, callbacks) == (4, [])
 

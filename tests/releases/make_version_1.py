@@ -13,9 +13,9 @@ from pathlib import Path
 import nbformat
 from nbformat.v4 import new_code_cell
 from nbgrader.api import Gradebook
+from tests.gradebook.classroom import marks, notebook_of
 
 from tests.classroom import FIRST, notebook, run, sample, simulate_calibration
-from tests.gradebook.classroom import marks, notebook_of
 
 SETTINGS = f"""\
 time_zone = "UTC"

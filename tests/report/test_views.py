@@ -6,15 +6,12 @@ from html.parser import HTMLParser
 import pytest
 from rich.console import Console
 
-from autograder.report import (
-    class_report,
-    print_class_table,
-    print_task,
-    student_report,
-    task_view,
-)
+from autograder.course.final import Final, ToDo
+from autograder.report import classroom, student, table
 from autograder.report.classroom import _histogram
 from autograder.report.scale import Scale
+from autograder.report.task import task_view
+from autograder.report.terminal import print_task
 from autograder.results import (
     Pair,
     Runner,
@@ -56,6 +53,27 @@ POSITION = r"""(?:left: |right: |width: |=")(-?[\d.]+)%"""
 HOSTILE = '"><script>x</script>`<b>`[bold]\x1b]0;title\x07\x9b\u202e\ud800'
 
 
+def final(result):
+    holds = (ToDo(result.message, "Settle it.", True, "PRIVATE"),) if result.message else ()
+    facts = {
+        key: getattr(result, key)
+        for key in ("assignment", "student", "max_score", "status", "name", "tasks")
+    }
+    return Final(**facts, raw_score=result.score, to_do=holds, result=result)
+
+
+def student_report(result):
+    return student.student_report(final(result))
+
+
+def class_report(results, anonymous=False):
+    return classroom.class_report(map(final, results), anonymous)
+
+
+def print_class_table(console, results):
+    table.print_class_table(console, map(final, results))
+
+
 def printed(function, value):
     console = Console(file=io.StringIO(), width=200)
     function(console, value)
@@ -94,7 +112,7 @@ def test_a_student_sees_the_verdict_with_its_evidence_and_nothing_private(view):
         "The weights agree.",
         "Speedup 2.1x (95% interval 1.9x to 2.4x). Target of 3x missed.",
         "lowered from 4x",
-        "1.25 s for the answer",
+        "1.2 s for the answer",
         "traced 40 times",
         "chapter 3",
     ):
@@ -104,14 +122,8 @@ def test_a_student_sees_the_verdict_with_its_evidence_and_nothing_private(view):
 
 def test_the_students_page_is_self_contained_and_names_the_runner():
     page = student_report(RESULT)
-    assert all(text in page for text in ("Some CPU", "keras 3.16", "landlock", "<svg"))
+    assert all(text in page for text in ("Some CPU", "keras 3.16", "landlock", "answer 2.1x"))
     assert not any({"src", "href"} & attributes.keys() for _, attributes in tags(page))
-
-
-def test_the_text_picture_puts_the_answer_between_baseline_and_target():
-    rows = {line.split()[0]: line for line in repr(task_view(TASK)).splitlines()}
-    baseline, target, stretch = (rows[n].index("|") for n in ("baseline", "target", "stretch"))
-    assert baseline < rows["answer"].index("[") < rows["answer"].index("]") < target < stretch
 
 
 def test_the_notebook_view_uses_nothing_that_jupyterlab_strips_or_a_dark_theme_hides():
@@ -174,8 +186,8 @@ def test_the_leaderboard_ranks_right_answers_only():
     wrong = with_speed("student-03", 90.0, correct=False, score=0.0, failure="weights")
     page = class_report([with_speed("student-01", 2.0), with_speed("student-02", 7.0), wrong])
     leaders = page[page.index("Speed leaderboard") :]
-    assert re.findall(r"student-\d+", leaders) == ["student-02", "student-01"]
-    failures = re.findall(r"<td>(\d)</td><td>([a-z, ]+)<div", page)
+    assert re.findall(r">(student-\d+)<", leaders) == ["student-02", "student-01"]
+    failures = re.findall(r"<td>(\d)</td><td>([a-z, ]+): <a", page)
     assert failures == [("2", "right, but too slow"), ("1", "weights")]
     assert "0 points: 1. 4 points: 2." in page
 

@@ -12,9 +12,10 @@ import psutil
 import pytest
 
 from autograder import bundled
-from autograder.engine.stage import SideFailed
 from autograder.errors import InputError
 from autograder.sandbox.containment import without
+from autograder.sandbox.failures import SideFailed
+from autograder.sandbox.reports import cell_report
 from autograder.sandbox.watch import Limits, group_of
 from autograder.sandbox.worker import Worker
 
@@ -30,8 +31,8 @@ def worker(slot):
 def outcome(worker, source):
     """The name of the exception that `source` raises, or the text of its value."""
     source = "import os, socket, resource, signal, time\n" + textwrap.dedent(source)
-    cell = {"source": source, "cell": 1, "line": 1}
-    last = worker.request({"do": "execute", "cell": cell, "seconds": 25}).body["outputs"][-1:]
+    reply = worker.request({"do": "run_cell", "cell": {"source": source, "number": 1}})
+    last = cell_report(reply.body).outputs[-1:]
     return last and (last[0].get("ename") or last[0]["data"]["text/plain"])
 
 

@@ -1,44 +1,20 @@
-"""Edits of the real handouts that must change no program, and damage that must crash nothing."""
+"""Handouts without their metadata, and code and damage that must crash nothing."""
 
-import copy
 import io
 import json
 import zipfile
 from pathlib import Path
 
-import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from autograder.intake.programs import program_from_cells, programs
-from autograder.intake.records import Handout
+from autograder.notebooks.program import program_of
 from autograder.notebooks.reading import read_notebook
+from autograder.notebooks.records import Handout
+from autograder.notebooks.work import work_in
 from autograder.submissions.finding import find_submissions
 
 EXERCISES = Path(__file__).parents[2] / "exercises"
-DEFINES = {"fast_steps": "make_trainer", "batch_losses": "make_step", "serve_one": "make_server"}
-NAME = "03-train-on-batch"
-ANSWER = """\
-UNROLL = {"steps": 8}
-UNROLL["steps"] *= 2
-
-def compiled(function):
-    return tf.function(function, jit_compile=True)
-
-def make_trainer(model):
-    step = compiled(model.train_step)  # plus vite, à coup sûr
-    return lambda xs, ys: [step(batch) for batch in zip(xs, ys)][: UNROLL["steps"]]"""
-SCRATCH = [
-    "model = keras.Sequential()\nmodel.fit(xs, ys, epochs=10**6)",
-    "for step in range(10**9):\n    train = make_trainer(model)",
-    "!pip install something\n%matplotlib inline",
-    "from google.colab import drive\ndrive.mount('/content/drive')",
-    "xs = input()",
-    "import os\nos._exit(1)",
-    "def broken(:",
-    "%%time\nbatch = np.zeros(3)\nprint(UNROLL)",
-    "",
-]
 seeded = settings(
     derandomize=True,
     database=None,
@@ -46,77 +22,6 @@ seeded = settings(
     max_examples=60,
     suppress_health_check=list(HealthCheck),
 )
-
-
-@pytest.fixture(scope="module")
-def handout():
-    return Handout(NAME, {NAME: read_notebook(EXERCISES / NAME / f"{NAME}.ipynb")[0]}, DEFINES)
-
-
-def marks(cell):
-    return cell["metadata"].get("nbgrader", {})
-
-
-def answered(handout):
-    notebook = json.loads(json.dumps(handout.notebooks[NAME]))
-    (cell,) = (cell for cell in notebook["cells"] if marks(cell).get("grade_id") == "fast_steps")
-    cell["source"] = ANSWER
-    return notebook
-
-
-def edit(cells, kind, index, scratch):
-    cell = cells[index]
-    is_answer = "def make_" in cell["source"] or "UNROLL = " in cell["source"]
-    if kind == "scratch":
-        cells.insert(index, {"cell_type": "code", "metadata": {}, "source": scratch})
-    elif kind == "duplicate" and "UNROLL" not in cell["source"]:
-        cells.insert(index, copy.deepcopy(cell))
-    elif kind == "delete" and not is_answer:
-        del cells[index]
-    elif kind == "strip":
-        cell["metadata"] = {}
-    elif kind == "tag":
-        cell["metadata"]["tags"] = ["skip-execution"]
-    elif kind == "retype":
-        cell["cell_type"] = "raw"
-    elif kind == "time" and cell["cell_type"] == "code":
-        cell["source"] = "%%time\n%load_ext autoreload\n" + cell["source"]
-    elif kind == "move":
-        cells.append(cells.pop(index))
-
-
-def needed(found):
-    return {
-        task: (p.problem, p.untouched, [s.source for s in p.statements if s.needed])
-        for task, p in found.items()
-    }
-
-
-KINDS = ["scratch", "duplicate", "delete", "strip", "tag", "retype", "time", "move"]
-
-
-@seeded
-@given(
-    edits=st.lists(
-        st.tuples(st.sampled_from(KINDS), st.integers(0, 99), st.sampled_from(SCRATCH)),
-        min_size=3,
-        max_size=15,
-    ),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
-)
-def test_harmless_edits_change_no_program(handout, tmp_path, edits, encoding):
-    def read(notebook, encoding):
-        path = tmp_path / "student.ipynb"
-        path.write_text(json.dumps(notebook, indent=1, ensure_ascii=False), encoding, "replace")
-        (submission,) = find_submissions(path, [handout], tmp_path).submissions
-        return needed(programs(read_notebook(submission.notebooks[NAME])[0], handout)[0])
-
-    notebook = answered(handout)
-    clean = read(notebook, "utf-8")
-    assert [untouched for _, untouched, _ in clean.values()] == [False, True, True]
-    for kind, index, scratch in edits:
-        edit(notebook["cells"], kind, index % len(notebook["cells"]), scratch)
-    assert read(notebook, encoding) == clean
 
 
 def test_every_real_handout_is_told_from_the_others(tmp_path):
@@ -148,16 +53,27 @@ PIECES = [
     ";",
     "@",
 ]
-PIECES += ["def make_trainer(m):", "make_trainer", "x", "del ", "lambda ", "\f", "\u2028", "é", "#"]
+PIECES += [
+    "def make_trainer(m):",
+    "make_trainer",
+    "check('fast', x)",
+    "del ",
+    "lambda ",
+    "\f",
+    "é",
+    "#",
+]
 
 
 @settings(seeded, max_examples=300)
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=8).map("".join), max_size=4))
-def test_any_code_gives_a_problem_or_statements_that_compile(course, cells):
-    program = program_from_cells(cells, course.handout, "fast")
-    assert bool(program.problem) != bool(program.statements)
-    for statement in program.statements:
-        compile(statement.source, "<statement>", "exec")
+def test_any_code_is_passed_on_as_it_is_and_leaves_another_starter_alone(course, cells):
+    notebook = course.notebook(before=cells)
+    program, _ = program_of(notebook, course.handout)
+    sources = [cell.source for cell in program.cells]
+    assert {cell for cell in cells if cell.strip()} <= set(sources)
+    assert program.starters.is_untouched("other", sources)
+    assert work_in(notebook, course.handout, course.handout.assignment).size <= len(cells)
 
 
 @settings(seeded, max_examples=200)

@@ -4,16 +4,22 @@ import os
 import stat
 import tracemalloc
 import zipfile
+from dataclasses import asdict
 from datetime import UTC, datetime
+from itertools import groupby
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbgrader
 import pytest
 
 from autograder import limits
+from autograder.course.counting import choose
+from autograder.course.history import History, Received
+from autograder.course.lateness import Deadline
 from autograder.errors import InputError
-from autograder.intake.records import Handout
 from autograder.notebooks.reading import read_notebook
+from autograder.notebooks.records import Handout
 from autograder.submissions.finding import find_submissions
 
 A, B = "03-steps", "01-clocks"
@@ -37,12 +43,29 @@ def write(root, files):
     return root
 
 
+def counted(*arguments):
+    """For each student and assignment, the attempt that a new course would count."""
+    found, chosen = find_submissions(*arguments), []
+    for key, group in groupby(found.submissions, key=lambda own: (own.student, own.assignment)):
+        own = list(group)
+        attempts = tuple(Received(n, s.attempt, datetime.min) for n, s in enumerate(own))
+        choice = choose(History(*key, attempts), "latest", Deadline())
+        counts = own[choice.received.number]
+        facts = vars(counts) | asdict(counts.attempt)
+        extra = [
+            name for name in counts.files if name.removesuffix(".ipynb") not in counts.notebooks
+        ]
+        more = {"doubt": choice.doubt, "attempts": own, "extra_files": extra, "paths": counts.files}
+        chosen.append(SimpleNamespace(**facts | more))
+    return SimpleNamespace(submissions=chosen, skipped=found.skipped)
+
+
 @pytest.fixture
 def find(tmp_path, course, second_course):
     def find(files, at="", only=None):
         source = write(tmp_path / "class", files) / at
         handouts = [course.handout, second_course.handout]
-        return find_submissions(source, handouts, tmp_path / "workspace", only)
+        return counted(source, handouts, tmp_path / "workspace", only)
 
     return find
 
@@ -161,7 +184,7 @@ def test_the_worked_copy_beats_the_blank_original_and_the_litter(find, course):
     files |= {f".ipynb_checkpoints/{A}-checkpoint.ipynb": course.file(2), f"{NB}~": course.file(3)}
     (found,) = find({f"ann/{A}/{name}": data for name, data in files.items()}).submissions
     assert (outcome(found), found.doubt, len(found.attempts)) == ("1", "", 2)
-    assert f"{A} (1).ipynb" in found.warnings[0]
+    assert found.file.endswith(f"{A} (1).ipynb")
 
 
 def test_the_later_upload_is_graded(find, course):
@@ -389,10 +412,10 @@ def ordinary():
 
 
 def test_nbgraders_example_course(ordinary, tmp_path):
-    found = find_submissions(GUIDE, ordinary, tmp_path).submissions
+    found = counted(GUIDE, ordinary, tmp_path).submissions
     assert [(s.student, s.assignment) for s in found] == [("bitdiddle", "ps1"), ("hacker", "ps1")]
     for submission in found:
-        assert {name: path.stem for name, path in submission.notebooks.items()} == {
+        assert {name: submission.paths[f"{name}.ipynb"].stem for name in submission.notebooks} == {
             "problem1": "problem1",
             "problem2": "problem2",
         }
@@ -402,10 +425,10 @@ def test_nbgraders_example_course(ordinary, tmp_path):
 
 def test_nbgraders_example_download_with_its_misnamed_notebook(ordinary, tmp_path):
     archive = GUIDE / "downloaded/ps1/archive"
-    hacker = find_submissions(archive / "notebooks.zip", ordinary, tmp_path).submissions[1]
-    assert hacker.notebooks["problem1"].name.endswith("myproblem1.ipynb")
-    hacker = find_submissions(archive, ordinary, tmp_path).submissions[1]
-    assert hacker.notebooks["problem1"].name.endswith("20-30-10_problem1.ipynb")
+    hacker = counted(archive / "notebooks.zip", ordinary, tmp_path).submissions[1]
+    assert hacker.paths["problem1.ipynb"].name.endswith("myproblem1.ipynb")
+    hacker = counted(archive, ordinary, tmp_path).submissions[1]
+    assert hacker.paths["problem1.ipynb"].name.endswith("20-30-10_problem1.ipynb")
     assert (len(hacker.notebooks), hacker.submitted_at.hour) == (2, 20)
 
 
@@ -414,7 +437,7 @@ def test_an_ordinary_assignment_keeps_its_data_and_notes_a_missing_notebook(ordi
     files = {"mine.ipynb": first, "data/x.csv": b"1", "data.zip": zipped({"y.csv": b"2"})}
     write(tmp_path / "class/ann/ps1", files)
     write(tmp_path / "class/bo/ps1", {"problem1.ipynb": first, "problem2.ipynb": b""})
-    ann, bo = find_submissions(tmp_path / "class", ordinary, tmp_path).submissions
+    ann, bo = counted(tmp_path / "class", ordinary, tmp_path).submissions
     assert sorted(ann.extra_files) == ["data.zip", "data/x.csv"]
     assert ann.warnings == ("problem2.ipynb is missing, so it earns nothing.",)
     assert "problem2.ipynb is empty" in bo.doubt

@@ -6,7 +6,7 @@ import pytest
 from autograder.results import Verdict
 from autograder.timing import Comparison, compare, measure, median_interval
 from autograder.timing.pairing import Budget, run_pair, sample_until
-from tests.timing.machines import NOISES, Machine, coverage
+from benchmarks.machines import NOISES, Machine, coverage
 
 
 @pytest.mark.parametrize("noise", NOISES)

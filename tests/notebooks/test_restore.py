@@ -5,10 +5,10 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from autograder.course.layout import Layout
-from autograder.gradebook.masters import derive
-from autograder.notebooks.reading import grade_id
+from autograder.course.masters import derive
+from autograder.notebooks.records import grade_id
 from autograder.notebooks.restore import restore
-from tests.gradebook.classroom import marks, notebook_of
+from tests.course.classroom import marks, notebook_of
 
 ANSWERS = {
     "double": "def double(x):\n    return 2 * x",

@@ -9,15 +9,16 @@ import pytest
 
 from autograder.engine import scoring
 from autograder.engine.judge import judge
-from autograder.engine.stage import Outcome, SideFailed
+from autograder.engine.stage import Played
 from autograder.engine.trial import Draws
 from autograder.results import Verdict
-from autograder.tasks.catalog import find_task
-from autograder.timing.calibration import Goal
+from autograder.sandbox.failures import SideFailed
+from autograder.timing.calibration import Calibration, Goal
 from autograder.timing.pairing import Budget
+from tests.classroom import steady, task_plan
 
-TASK = find_task("fast_steps")[1]
-GOAL = Goal(1.3, 5, size=64)
+TASK = task_plan("fast_steps").task
+GOAL = Goal(1.3, 5, size=TASK.cases[0]["size"])
 HIDDEN = [{**TASK.cases[0], "features": 977, "size": 3}]
 
 
@@ -30,7 +31,7 @@ class Side:
         self.seen.append(float(inputs["xs"].sum()))
         value = np.array([self.seen[min(len(self.seen), self.honest_for) - 1]])
         results = {"weights": value, "statistics": value, "losses": value}
-        return Outcome(results, self.seconds * self.rng.lognormvariate(0, self.noise))
+        return Played(results, self.seconds * self.rng.lognormvariate(0, self.noise))
 
     def observe(self, case, seed, inputs):
         return {"traces": 40, "eager_ops": "<script>"}
@@ -124,3 +125,40 @@ def test_every_round_has_new_inputs_which_the_seed_reproduces():
 
     assert drawn("a") == drawn("a")
     assert len({*drawn("a"), *drawn("b")}) == 10
+
+
+STEPPED = TASK.adjusted(steps=[(1.5, 2), (4, 1), (10, 1)])
+
+
+@pytest.mark.parametrize(
+    ("speedup", "verdicts", "score"),
+    [
+        (1.0, "missed missed missed", 1),
+        (2.5, "met missed missed", 3),
+        (4.0, "met inconclusive missed", 3),
+        (6.0, "met met missed", 4),
+        (20.0, "met met met", 5),
+    ],
+)
+def test_each_step_has_its_own_verdict_and_points(speedup, verdicts, score):
+    answer = Side(1 / speedup, noise=0.1)
+    result = judge(STEPPED, scoring.published_goal(STEPPED), (), Venue(answer), "seed")
+    assert [step.verdict for step in result.speed.steps] == verdicts.split()
+    assert (result.score, result.needs_review) == (score, "inconclusive" in verdicts)
+
+
+def test_each_step_is_calibrated_on_its_own():
+    calibration = Calibration(64, steady(1), steady(1.4), steady(10))
+    goal = calibration.goal(1.5, None, [4, 10])
+    assert [(step.target, step.waived) for step in goal.steps] == [
+        (1.5, True),
+        (4, False),
+        (8, False),
+    ]
+    result = judge(STEPPED, goal, (), Venue(Side(1 / 9)), "seed")
+    assert result.score == 5 and "lowered from 10x to 8x" in result.speed.note
+
+
+def test_a_task_with_steps_takes_no_single_target():
+    with pytest.raises(ValueError, match="set `steps`"):
+        STEPPED.adjusted(target=2)

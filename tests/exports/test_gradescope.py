@@ -12,23 +12,22 @@ from autograder.errors import InputError
 from autograder.exports.gradescope import gradescope_zip
 from autograder.exports.gradescope_results import gradescope_results
 from autograder.results import SpeedResult, Verdict, to_json
-from tests.gradebook.classroom import LAB, graded, inconclusive, refused
+from tests.classroom import STOCK
+from tests.course.classroom import LAB, graded, inconclusive, opened, refused
 
 
 @pytest.fixture
 def make_zip(path, tmp_path):
-    for name in (
-        "package/pyproject.toml",
-        f"solutions/{LAB}/{LAB}.py",
-        f"solutions/{LAB}/__pycache__/litter.pyc",
-        "solutions/other/other.py",
-    ):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
+    for name in (f"{LAB}/{LAB}.py", f"{LAB}/__pycache__/litter.pyc", "other/other.py"):
+        (tmp_path / "solutions" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "solutions" / name).touch()
 
-    def make(assignment=LAB, **options):
-        folders = tmp_path / "solutions", tmp_path / "out.zip", tmp_path / "package"
-        return zipfile.ZipFile(gradescope_zip(path, assignment, *folders, **options))
+    def make(private=tmp_path / "solutions" / LAB, **options):
+        folder, package = replace(STOCK[LAB], private=private), {"pyproject.toml": b""}
+        with opened(path) as course:
+            return zipfile.ZipFile(
+                gradescope_zip(course, folder, package, tmp_path / "out.zip", **options)
+            )
 
     return make
 
@@ -39,6 +38,7 @@ def test_the_zip_holds_one_assignment_and_runs_contained_unless_told_otherwise(m
             "setup.sh",
             "run_autograder",
             "course.toml",
+            "assignments.json",
             "package/pyproject.toml",
             f"solutions/{LAB}/{LAB}.py",
         ]
@@ -46,8 +46,8 @@ def test_the_zip_holds_one_assignment_and_runs_contained_unless_told_otherwise(m
         assert b"--no-containment" not in archive.read("run_autograder")
     with make_zip(containment=False) as archive:
         assert b"--json --no-containment" in archive.read("run_autograder")
-    with pytest.raises(InputError, match="does not hold the solution of 04"):
-        make_zip("04")
+    with pytest.raises(InputError, match=f"solution of {LAB} is missing"):
+        make_zip(None)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs bash")

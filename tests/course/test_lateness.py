@@ -2,8 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from autograder.exports.scores import export
-from tests.gradebook.classroom import LAB, build, grade_by_hand, gradebook, graded, scores
+from tests.course.classroom import LAB, build, export, grade_by_hand, gradebook, graded, scores
 
 DUE = datetime(2026, 3, 1, 10, tzinfo=UTC)
 RULES = f'[assignments.{LAB}]\ndue = "2026-03-01 12:00 +02:00"\nlate_penalty_per_day = "10%"\n'

@@ -2,8 +2,7 @@ import shutil
 
 import pytest
 
-from autograder.course.directory import Course
-from tests.gradebook.classroom import build, install
+from tests.course.classroom import build, install, opened
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +17,7 @@ def path(_empty_course, tmp_path):
 
 
 @pytest.fixture
-def course(path):
-    with Course.open(path) as opened:
-        install(opened)
-        yield opened
+def directory(path):
+    with opened(path) as course:
+        install(course)
+        yield course

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-
 from autograder.tasks.a08_fit_overhead import GRAPH_SHUFFLE
+
 from autograder.tasks.checks import as_data, first_mismatch
 
 EPOCHS = 3

@@ -2,24 +2,27 @@
 
 import os
 import signal
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
+from autograder.engine.trial import Draws
 from autograder.results import Verdict
 from autograder.runners.calibrate import Calibrations
 from autograder.runners.jobs import Job
+from autograder.runners.ordinary import grade_ordinary
+from autograder.runners.timed import grade_timed
 from autograder.sandbox.watch import Limits
 from tests.classroom import THIRD, program, sample, simulate_calibration, task_plan
 
 pytestmark = pytest.mark.xdist_group("slot")
 
 
-def grade(slot, task_id, source, limits=Limits(), plan=None):  # noqa: B008
-    answers = ((plan or task_plan(task_id), program(source)),)
-    return slot.grade(Job("seed", limits, answers)).tasks[0]
+def grade(slot, task_id, source, limits=Limits()):  # noqa: B008
+    plan = task_plan(task_id)
+    job = Job("seed", limits, program(plan.task, source), (plan,))
+    return grade_timed(job, lambda framework: slot).tasks[0]
 
 
 @pytest.mark.parametrize(
@@ -132,15 +135,16 @@ def test_false_speed_earns_nothing(calibrated, cheat):
 
 
 def test_a_patched_clock_changes_no_timing(slot):
-    from autograder.engine.trial import Draws
-    from autograder.runners.contained import WorkerSide
 
     source = """
         time.perf_counter = time.time = time.monotonic = lambda: 0.0
         time_call = lambda *a: time.sleep(0.05) or 1.0
     """
-    task = task_plan("honest_timer").task
-    side = WorkerSide(slot.server, slot.turns, task, program(source), Limits())
+    plan = task_plan("honest_timer")
+    task, side = plan.task, slot.kernel(plan.code, Limits(), {})
+    for cell in program(task, source).cells:
+        side.run_cell(cell, None, [], 30)
+    side.take(task.id, answer=True)
     # A sleep can't end early, so this bound holds on any machine.
     assert side.run(*Draws(task, "seed").next(task.cases[0], 9)).seconds >= 0.05
     side.close()
@@ -149,9 +153,10 @@ def test_a_patched_clock_changes_no_timing(slot):
 def test_autograph_finds_the_source_and_all_timings_are_kept(calibrated):
     result = grade(calibrated, "fast_steps", sample("fast_steps", "reference"))
     assert result.correct, result
-    assert len(result.speed.pairs) >= 7 and result.speed.warm_up and result.speed.round_size == 64
+    assert len(result.speed.pairs) >= 7 and result.speed.warm_up and result.speed.round_size == 32
 
 
+@pytest.mark.course
 def test_calibration_is_stored_for_this_machine_alone(slot, tmp_path, monkeypatch):
     monkeypatch.setenv("AUTOGRADER_CALIBRATIONS", str(tmp_path))
     plan, here = task_plan("serve_one"), Calibrations("here", slot.baselines)
@@ -159,12 +164,6 @@ def test_calibration_is_stored_for_this_machine_alone(slot, tmp_path, monkeypatc
     assert min(map(len, (measured.itself, measured.starter, measured.reference))) >= 7
     assert here.path(plan).exists()
     assert not Calibrations("elsewhere", slot.baselines).path(plan).exists()
-
-
-def test_a_runner_with_other_tasks_is_a_fault_and_not_a_zero(slot):
-    plan = replace(task_plan("honest_timer"), code="another release")
-    result = grade(slot, "honest_timer", sample("honest_timer", "reference"), plan=plan)
-    assert result.needs_review and "differs" in result.private_detail
 
 
 def test_grading_goes_on_after_the_fork_server_is_killed(slot):
@@ -181,12 +180,14 @@ def test_a_failure_on_a_full_disk_goes_to_review(slot, monkeypatch):
 
 def ordinary(slot, *sources, **metadata):
     made = new_notebook(cells=list(map(new_code_cell, sources)), metadata=metadata)
-    return slot.grade(Job("seed", Limits(seconds=3), (), {"n": made}, {"data/x.txt": b"7"}))
+    return grade_ordinary(
+        Job("seed", Limits(seconds=3), notebooks={"n": made}, files={"data/x.txt": b"7"}), slot
+    )
 
 
 def test_an_ordinary_notebook_goes_on_after_a_crash_and_a_hang(slot):
     cells = ("x = open('data/x.txt').read()", "import os; os._exit(1)", "while True: pass", "x")
-    _, crash, hang, last = (cell.outputs for cell in ordinary(slot, *cells).executed["n"].cells)
+    _, crash, hang, last = ordinary(slot, *cells).outputs["n"].values()
     assert (crash[0].ename, hang[0].ename) == ("KernelDied", "CellTimeoutError")
     assert last[0].data["text/plain"] == "'7'"
 
@@ -194,3 +195,26 @@ def test_an_ordinary_notebook_goes_on_after_a_crash_and_a_hang(slot):
 def test_an_ordinary_notebook_in_another_language_is_a_fault_and_not_a_zero(slot):
     kernel = {"name": "ir", "display_name": "R", "language": "R"}
     assert "only Python" in ordinary(slot, "x <- 1", kernelspec=kernel).fault
+
+
+ANSWER = """
+def time_call(function, wait, clock):
+    function(), wait()
+    return FACTOR * min(-clock() + (function(), wait(), clock())[2] for _ in range(3))
+"""
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        """import keras
+model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, None, False, "zeros")])
+model.compile(keras.optimizers.SGD(0.5), "mse")
+history = model.fit(np.ones((4, 1)), np.ones((4, 1)), epochs=2)
+FACTOR = model.get_weights()[0].item()""",
+        "tf.config.run_functions_eagerly(True)\nFACTOR = float(tf.function(lambda x: x.numpy())(tf.ones(())))",
+    ],
+    ids=["fit", "eagerly"],
+)
+def test_what_a_cell_has_done_with_tensorflow_is_in_force(slot, cells):
+    assert grade(slot, "honest_timer", cells + ANSWER).correct

@@ -7,16 +7,16 @@ import pynvml
 import pytest
 
 from autograder.errors import InputError
-from autograder.grading.versions import require_versions
+from autograder.frameworks import FRAMEWORKS
 from autograder.runners import devices
-from autograder.runners import pool as runners
 from autograder.runners.devices import DeviceChoice, describe, find_devices, other_users
 from autograder.runners.jobs import Job
-from autograder.runners.slot import Slot
+from autograder.runners.pool import LocalRunners
 from autograder.sandbox.launcher import Setting, environment
 from autograder.sandbox.watch import Limits
-from tests.classroom import THIRD, plan_of, program
+from tests.classroom import THIRD, plan_of, program, task_plan
 
+TENSORFLOW = FRAMEWORKS["tensorflow"]
 CARDS = ["GPU-aa11", "GPU-bb22", "GPU-bb33"]
 
 
@@ -76,9 +76,9 @@ def test_auto_takes_the_cpu_without_a_driver_but_not_with_a_broken_one(nvml):
 
 def test_each_card_and_host_has_its_own_fingerprint(nvml):
     found = [*find_devices(DeviceChoice.GPU), devices.cpu()]
-    prints = {describe(device).fingerprint for device in found}
+    prints = {describe(device, TENSORFLOW).fingerprint for device in found}
     nvml.setattr(devices.platform, "node", lambda: "another-host")
-    assert len(prints | {describe(devices.cpu()).fingerprint}) == 5
+    assert len(prints | {describe(devices.cpu(), TENSORFLOW).fingerprint}) == 5
     assert [other_users(device) for device in found] == [[], [7], [], []]
 
 
@@ -87,37 +87,40 @@ def test_a_fork_server_is_given_its_one_card_before_it_starts(tmp_path):
     assert environment(Setting(), tmp_path)["CUDA_VISIBLE_DEVICES"] == ""
 
 
-def test_a_busy_card_is_reported_and_one_that_tensorflow_cannot_use_is_refused(nvml):
+def test_a_card_that_the_framework_cannot_use_is_refused_or_with_auto_passed_over(nvml):
     nvml.setenv("CUDA_VISIBLE_DEVICES", "1")
     said = []
-    with runners.local_runners(DeviceChoice.GPU, True, (), said.append) as local:
-        assert [slot.lanes for slot in local.slots] == [1]
-        with pytest.raises(InputError, match="TensorFlow sees 0 GPUs"):
-            local.capacity()
-    assert "process 7 is using that card" in said[1]
+    with closing(LocalRunners(DeviceChoice.AUTO, True, (), said.append)) as local:
+        assert local.capacity() == 1 and "process 7 is using that card" in said[1]
+        with pytest.raises(InputError, match="JAX sees no GPU"):
+            local.slot("jax", needs_gpu=True)
+        assert local.slot("numpy").device.kind == "cpu" and len(said) == 2
+        assert local.slot("jax").device.kind == local.slot("jax").device.kind == "cpu"
+    assert len(said) == 3 and "takes the CPU" in said[2]
 
 
-def test_auto_says_so_when_it_passes_over_a_card_that_tensorflow_cannot_use(nvml):
-    nvml.setenv("CUDA_VISIBLE_DEVICES", "0")
-    said = []
-    with runners.local_runners(DeviceChoice.AUTO, True, (), said.append) as local:
-        assert [slot.device.kind for slot in local.slots] == ["cpu"]
-    assert "takes the CPU" in said[1] and "`gpu` extra" in said[1]
+@pytest.mark.course
+def test_asking_for_a_card_that_tensorflow_cannot_use_names_the_fix(nvml):
+    local = LocalRunners(DeviceChoice.GPU, True, (), print)
+    with closing(local), pytest.raises(InputError, match=r"TensorFlow sees 0 GPUs.*`gpu` extra"):
+        local.slot("tensorflow")
 
 
 def test_a_wrong_version_is_named_with_the_fix():
-    with pytest.raises(InputError, match=r"needs Keras 3\.16, but 3\.1\.0 is in use.*pip install"):
-        require_versions("2.22.0", "3.1.0")
+    with pytest.raises(
+        InputError, match=r"needs keras 3\.1, but 3\.16\.\d+ is in use.*pip install"
+    ):
+        TENSORFLOW.require({"keras": "3.1"})
 
 
 @pytest.fixture(scope="module")
 def card():
     try:
-        device = find_devices(DeviceChoice.GPU)[0]
+        runners = LocalRunners(DeviceChoice.GPU, True, (), print)
     except InputError as error:
         pytest.skip(str(error))
-    with closing(Slot(device, contained=True)) as slot:
-        yield slot
+    with closing(runners):
+        yield runners
 
 
 @pytest.mark.gpu
@@ -128,15 +131,16 @@ def test_a_contained_worker_computes_on_its_card_in_full_precision(card):
         assert tf.config.experimental.get_memory_growth(tf.config.list_physical_devices("GPU")[0])
         time_call = lambda *a: 0.0
     """
-    job = Job("seed", Limits(), ((plan_of("01-measuring").tasks[0], program(source)),))
+    plan = task_plan("honest_timer")
+    job = Job("seed", Limits(), program(plan.task, source), (plan,))
     assert card.grade(job).tasks[0].failure == "seconds"
 
 
 @pytest.mark.gpu
 def test_the_references_are_right_after_an_answer_has_exhausted_the_card(card):
-    plans = plan_of(THIRD).tasks
-    greedy = program("make_trainer = lambda m: [tf.random.normal([2**28]) for _ in range(999)]")
-    answers = ((plans[0], greedy), *((plan, plan.reference) for plan in plans))
-    first, *others = card.grade(Job("seed", Limits(seconds=120), answers)).tasks
-    assert first.failure == "memory"
-    assert [task.correct for task in others] == [True] * 3
+    plans, limits = plan_of(THIRD).tasks, Limits(seconds=120)
+    greedy = "make_trainer = lambda m: [tf.random.normal([2**28]) for _ in range(999)]"
+    job = Job("seed", limits, program(plans[0].task, greedy), plans[:1])
+    assert card.grade(job).tasks[0].failure == "memory"
+    for plan in plans:
+        assert card.grade(Job("seed", limits, plan.reference, (plan,))).tasks[0].correct

@@ -1,18 +1,24 @@
-"""A small assignment of our kind, and what the grader would make of answers to it."""
+"""A small assignment of our kind, and results for it that are stored without any grading."""
 
 import csv
 import io
+import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from nbgrader.api import Gradebook
 
 from autograder.course.directory import Course
-from autograder.course.settings import read_settings
-from autograder.exports.scores import export
-from autograder.intake.records import AssignmentSettings, Submission
+from autograder.course.history import Grading
+from autograder.course.receiving import receive
+from autograder.exports import scores as exports
+from autograder.notebooks.release import release_notebook
+from autograder.report.publishing import publish, publish_student
 from autograder.results import Status, SubmissionResult, TaskResult
+from autograder.submissions.records import Attempt, Submission
+from autograder.trees import digest
 
 LAB = "03-train-on-batch"
 STARTER = "def make_trainer(model):\n    return slow_loop(model)"
@@ -49,21 +55,31 @@ def source(points=6, question=True, tasks=("fast_steps", "serving")):
     return notebook_of(*cells)
 
 
+def opened(path, **options):
+    return Course.open(path, {LAB: ["fast_steps", "serving"]}, **options)
+
+
 def install(course, **changes):
-    course.install(
-        LAB, source(**changes), read_settings(course.path).get(LAB, AssignmentSettings())
-    )
+    made = source(**changes)
+    course.sources.install(SimpleNamespace(id=LAB, source=made, release=release_notebook(made)), {})
 
 
-def hand_in(course, student, code="make_trainer = mine", written=None, **fields):
+def hand_in(course, result, code="make_trainer = mine", written=None, added=None):
+    facts = {key: getattr(result, key) for key in ("name", "lms_id", "submitted_at", "marked_late")}
+    if result.status == Status.REFUSED:
+        attempt = Attempt("mine.ipynb", refusal=result.message, **facts)
+        return Submission(result.student, result.assignment, attempt)
     notebook = nbformat.read(course.path / "release" / LAB / f"{LAB}.ipynb", 4)
     notebook.cells[1].source = code
     if written:
         notebook.cells[-1].source = written
-    path = course.path.parent / "inbox" / f"{student} (1).ipynb"
-    path.parent.mkdir(exist_ok=True)
-    nbformat.write(notebook, path)
-    return Submission(student, LAB, {LAB: path}, **fields)
+    if added:
+        notebook.cells.insert(1, new_code_cell(added))
+    path = course.path.parent / "mine.ipynb"
+    path.write_text(json.dumps(notebook))
+    work = digest(code, result.key, result.submitted_at)
+    attempt = Attempt("mine.ipynb", work, "", work, work, **facts)
+    return Submission(result.student, LAB, attempt, {f"{LAB}.ipynb": path}, {LAB: path})
 
 
 def graded(student, first=6.0, second=4.0, **fields):
@@ -77,8 +93,8 @@ def graded(student, first=6.0, second=4.0, **fields):
 
 def inconclusive(student, **fields):
     first, second = graded(student, 2.0).tasks
-    tasks = (replace(first, needs_review=True), second)
-    unsure = {"status": Status.NEEDS_REVIEW, "message": "Too close to call.", "score": None}
+    tasks = (replace(first, needs_review=True, message="Too close to call."), second)
+    unsure = {"status": Status.NEEDS_REVIEW, "score": None}
     return graded(student, tasks=tasks, **unsure | fields)
 
 
@@ -87,19 +103,28 @@ def refused(student, assignment=LAB, **fields):
     return replace(result, **fields)
 
 
-def store(course, result, **work):
-    if result.status == Status.REFUSED:
-        course.record(result, Submission(result.student, result.assignment, refusal=result.message))
-    else:
-        course.record(result, hand_in(course, result.student, **work))
+def store(course, result, origin="inbox", **work):
+    """Returns the final score."""
+    ((key, (number,)),) = receive(course.store, [hand_in(course, result, **work)], origin).items()
+    history = course.store.history(*key)
+    if result.status != Status.REFUSED and not history.grading(number):
+        course.store.add_grading(history, number, Grading(result, {}), {})
+    (final,) = course.finals([key], restore=True)
+    publish_student(course, final)
+    return final
 
 
 def build(path, *results):
-    with Course.open(path) as course:
+    with opened(path) as course:
         install(course)
         for result in results:
             store(course, result)
     return path
+
+
+def export(path, *arguments, **options):
+    with opened(path, create=False) as course:
+        return exports.export(publish(course), *arguments, **options)
 
 
 def gradebook(path):

@@ -4,9 +4,8 @@ import shutil
 import pytest
 
 from autograder.errors import InputError
-from autograder.exports.scores import export
 from autograder.exports.spreadsheet import as_csv
-from tests.gradebook.classroom import LAB, build, graded, inconclusive, refused, rows
+from tests.course.classroom import LAB, build, export, graded, inconclusive, refused, rows
 
 COLUMN = "Lab 3: Train on batch (77)"
 CANVAS = f"""\

@@ -14,14 +14,12 @@ from pathlib import Path
 from sqlalchemy import Engine, event
 from sqlalchemy.orm import configure_mappers
 
-from autograder.course.directory import Course
-from tests.gradebook.classroom import LAB, graded, install, store
+from tests.course.classroom import graded, install, opened, store
 
 
 def grade(course):
     install(course)
-    if course.stored("ada", LAB) != graded("ada"):
-        store(course, graded("ada"), code="second = 2")
+    store(course, graded("ada"), code="second = 2")
 
 
 def die_at(point):
@@ -55,7 +53,7 @@ def main(start, folder, stride):
             shutil.copytree(start, path)
         if (child := os.fork()) == 0:
             die_at(point)
-            with Course.open(path) as course:
+            with opened(path) as course:
                 grade(course)
             os._exit(0)
         if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != -signal.SIGKILL:

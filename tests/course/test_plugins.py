@@ -6,12 +6,11 @@ import sys
 import nbformat
 from nbformat.v4 import new_code_cell
 
-from autograder.course.directory import Course
-from autograder.exports.scores import export
-from tests.gradebook.classroom import (
+from tests.course.classroom import (
     LAB,
     STARTER,
     build,
+    export,
     grade_by_hand,
     graded,
     inconclusive,
@@ -72,5 +71,3 @@ def test_stock_commands_work_and_agree_with_ours(path):
     assert [row["score"] for row in ours.values()] == ["4", "", "", "10"]
     assert (stock["ada"], stock["di"]) == (plain["ada"], plain["di"])
     assert (stock["ada"]["last_name"], stock["ada"]["first_name"]) == ("Doe", "Ada b")
-    with Course.open(path) as course:
-        assert course.stored("ada", LAB) == ada

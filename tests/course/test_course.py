@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 import sqlite3
 from dataclasses import replace
@@ -7,25 +8,29 @@ from datetime import datetime, timedelta, timezone
 import nbformat
 import pytest
 
-from autograder.course.directory import Course
+from autograder.course.submitted import IN_PLACE
 from autograder.errors import InputError
-from autograder.exports.scores import export
-from autograder.intake.records import Submission
-from autograder.results import Status
-from tests.gradebook.classroom import (
+from autograder.results import from_json
+from tests.course.classroom import (
     LAB,
     STARTER,
     build,
+    export,
     grade_by_hand,
     gradebook,
     graded,
-    hand_in,
     inconclusive,
     install,
+    opened,
     refused,
     scores,
     store,
 )
+
+
+@pytest.fixture
+def course(directory):
+    return directory
 
 
 def autograded(path, student):
@@ -70,13 +75,13 @@ def test_an_instructors_configuration_is_followed_and_kept(tmp_path):
 )
 def test_a_damaged_course_is_refused_with_the_cause(path, name, content, cause):
     (path / name).write_text(content)
-    with pytest.raises(InputError, match=cause), Course.open(path):
+    with pytest.raises(InputError, match=cause), opened(path):
         pass
     assert (path / name).read_text() == content
 
 
 def test_a_second_run_is_told_to_wait(course):
-    with pytest.raises(InputError, match="Another autograder command"), Course.open(course.path):
+    with pytest.raises(InputError, match="Another autograder command"), opened(course.path):
         pass
 
 
@@ -90,7 +95,7 @@ def test_installing_again_changes_nothing(course):
 def test_points_and_cells_can_change_after_submissions(path):
     build(path, graded("ada"))
     grade_by_hand(path, "ada", "why", 1.5)
-    with Course.open(path) as course:
+    with opened(path) as course:
         install(course, points=9, tasks=("fast_steps", "extra"))
     with gradebook(path) as book:
         notebook = book.find_submission_notebook(LAB, LAB, "ada")
@@ -103,39 +108,9 @@ def test_points_and_cells_can_change_after_submissions(path):
 def test_a_cell_with_a_manual_grade_cannot_be_dropped(path):
     build(path, graded("ada"))
     grade_by_hand(path, "ada", "why", 1.5)
-    with Course.open(path) as course, pytest.raises(InputError, match="ada has a manual grade"):
+    with opened(path) as course, pytest.raises(InputError, match="ada has a manual grade"):
         install(course, question=False)
     assert scores(path) == {"ada": "11.5"}
-
-
-def test_a_result_is_stored_whole(course):
-    result = graded("ada", 2.0, name="Ada Student", seed="c0ffee")
-    submission = hand_in(course, "ada")
-    course.record(result, submission)
-    assert course.stored("ada", LAB) == result
-    assert course.stored("bob", LAB) is None
-    assert course.results() == [result]
-    assert "About the first." in course.report_path(result).read_text()
-    copy = course.path / "submitted" / "ada" / LAB / f"{LAB}.ipynb"
-    assert copy.read_bytes() == submission.notebooks[LAB].read_bytes()
-    with gradebook(course.path) as book:
-        entry = book.find_submission(LAB, "ada")
-        assert (entry.score, entry.max_score, entry.needs_manual_grade) == (6, 12, False)
-        assert (entry.student.first_name, entry.student.last_name) == ("Ada", "Student")
-
-
-def test_the_autograded_notebook_shows_added_cells_and_feedback_but_no_solution(course):
-    submission = hand_in(course, "ada", written="See <script>alert(1)</script> and $a<b$.")
-    notebook = nbformat.read(submission.notebooks[LAB], 4)
-    notebook.cells.insert(1, nbformat.v4.new_code_cell("def my_helper(): ..."))
-    nbformat.write(notebook, submission.notebooks[LAB])
-    course.record(graded("ada", warnings=("<img src=x>",)), submission)
-    shown = autograded(course.path, "ada")
-    nbformat.validate(shown)
-    text = nbformat.writes(shown)
-    assert "my_helper" in text and "make_trainer = mine" in text
-    assert "the_reference_answer" not in text and "<script" not in text and "<img" not in text
-    assert "About the first." in shown.cells[4].outputs[0].data["text/html"]
 
 
 def test_manual_grades_and_comments_survive_a_regrade_and_a_refusal(path):
@@ -152,18 +127,10 @@ def test_manual_grades_and_comments_survive_a_regrade_and_a_refusal(path):
         assert book.find_comment("why", LAB, LAB, "ada").comment == "Well put."
 
 
-def test_a_refusal_leaves_no_stale_score(path):
-    build(path, graded("ada"), refused("ada"), refused("bob"), refused("cy", assignment=""))
-    assert scores(path) == {"ada": "", "bob": "", "cy": ""}
-    assert not (path / "autograded" / "ada" / LAB).exists()
-    with gradebook(path) as book:
-        assert book.find_submission(LAB, "ada").score == 0
-
-
 def test_an_unmatched_file_is_superseded_only_by_a_later_run(path):
-    build(path, refused("ada", assignment=""), graded("ada"))
+    build(path, graded("ada"), refused("ada", assignment=""))
     assert "matched no assignment" in export(path, "csv").warnings[0]
-    build(path, graded("ada"))
+    build(path, graded("ada", 1.0))
     assert export(path, "csv").warnings == ()
 
 
@@ -175,90 +142,125 @@ def test_a_task_under_review_is_held_back_until_settled_in_formgrader(path, type
     assert scores(path) == {"ada": ""}
     grade_by_hand(path, "ada", "check_fast_steps", typed)
     assert scores(path) == {"ada": expected}
-    with Course.open(path) as course:
-        assert "Too close to call." not in course.write_class_report().read_text()
-        assert course.stored("ada", LAB) == inconclusive("ada")
-
-
-def test_a_doubtful_attempt_and_a_fault_of_the_grader_are_held_back(path):
-    doubt = graded("ada", status=Status.NEEDS_REVIEW, message="Two attempts.")
-    build(path, doubt, graded("bob"), replace(inconclusive("bob"), tasks=()))
-    assert scores(path) == {"ada": "", "bob": ""}
-    grade_by_hand(path, "ada", "check_fast_steps")
-    assert scores(path) == {"ada": "10", "bob": ""}
+    assert "Too close to call." not in (path / "reports" / "class.html").read_text()
+    assert "Waiting" not in (path / "reports" / LAB / "ada.html").read_text()
 
 
 def test_a_written_answer_waits_for_a_person_and_a_blank_one_does_not(course):
     store(course, graded("ada"), written="Because.")
     store(course, graded("bob"))
-    ada, bob = course.standings()
+    ada, bob = course.finals()
     assert (ada.score, bob.score, bob.note) == (10, 10, "")
     assert "2 points have yet to be graded by hand" in ada.note
-
-
-def test_a_result_that_the_gradebook_has_lost_does_not_stand(path):
-    build(path, graded("ada"))
-    (path / "gradebook.db").unlink()
-    with Course.open(path) as course:
-        assert course.stored("ada", LAB) is None
-
-
-def test_a_damaged_result_is_graded_again(course):
-    store(course, graded("ada"))
-    (course.path / "results" / LAB / "ada.json").write_text("{")
-    assert course.stored("ada", LAB) is None
-    with pytest.raises(InputError, match=r"ada\.json is not a stored result"):
-        course.results()
-    store(course, graded("ada"))
-    assert course.results() == [graded("ada")]
-
-
-def test_an_earlier_attempt_and_its_result_are_kept(course):
-    store(course, graded("ada", 2.0, seed="first-seed"), code="first = 1")
-    store(course, graded("ada"), code="second = 2")
-    kept = b"".join(files(course.path / "replaced").values())
-    assert b"first = 1" in kept and b"first-seed" in kept and b"second = 2" not in kept
-
-
-def test_files_handed_in_inside_the_course_stay_as_they_are(course):
-    folder = course.path / "submitted" / "ada" / LAB
-    folder.mkdir(parents=True)
-    attempt = hand_in(course, "ada").notebooks[LAB].rename(folder / "mine (1).ipynb")
-    (folder / f"{LAB}.ipynb").write_text("the blank original")
-    before = files(folder)
-    (folder / "timestamp.txt").write_text("2026-03-01 12:00:00 +0200")
-    time = datetime(2026, 3, 1, 12, tzinfo=timezone(timedelta(hours=2)))
-    course.record(graded("ada", submitted_at=time), Submission("ada", LAB, {LAB: attempt}))
-    assert files(folder) == before | {folder / "timestamp.txt": b"2026-03-01 10:00:00 UTC"}
-    assert list(files(course.path / "replaced").values()) == [b"2026-03-01 12:00:00 +0200"]
-
-
-def test_a_name_cannot_lead_out_of_the_course(course):
-    with pytest.raises(InputError, match="cannot be the name"):
-        course.record(refused("../ada"), Submission("../ada", LAB))
 
 
 def test_a_locked_gradebook_loses_nothing(path):
     build(path, graded("ada", 2.0))
     config = path / "nbgrader_config.py"
     config.write_text("c.CourseDirectory.db_url = 'sqlite:///gradebook.db?timeout=0.05'")
-    with Course.open(path) as course:
+    with opened(path) as course:
         install(course)
         other = sqlite3.connect(path / "gradebook.db")
         other.execute("BEGIN IMMEDIATE")
         with pytest.raises(InputError, match="locked by another program"):
             store(course, graded("ada"))
         other.rollback()
-        assert course.stored("ada", LAB) == graded("ada", 2.0)
+        assert store(course, graded("ada")).score == 10
     other.execute("BEGIN EXCLUSIVE")
-    with pytest.raises(InputError, match="locked by another program"), Course.open(path):
+    with pytest.raises(InputError, match="locked by another program"), opened(path):
         pass
     other.close()
 
 
-def test_a_disk_that_fills_at_any_write_loses_nothing(course, monkeypatch):
-    store(course, graded("ada", 2.0), code="first = 1")
-    room, failures = 0, 0
+def test_a_result_is_stored_whole(course):
+    result = graded("ada", 2.0, name="Ada Student", seed="c0ffee")
+    store(course, result)
+    (stored,) = from_json(json.loads((course.path / "results" / LAB / "ada.json").read_text()))
+    assert stored == replace(
+        result, file="mine.ipynb", attempts=("mine.ipynb",), attempt=1, final_score=6
+    )
+    assert "About the first." in course.layout.report("ada", LAB).read_text()
+    copy = course.path / "submitted" / "ada" / LAB / f"{LAB}.ipynb"
+    assert copy.read_bytes() == (course.path.parent / "mine.ipynb").read_bytes()
+    with gradebook(course.path) as book:
+        entry = book.find_submission(LAB, "ada")
+        assert (entry.score, entry.max_score, entry.needs_manual_grade) == (6, 12, False)
+        assert (entry.student.first_name, entry.student.last_name) == ("Ada", "Student")
+
+
+def test_the_autograded_notebook_shows_added_cells_and_feedback_but_no_solution(course):
+    written = "See <script>alert(1)</script> and $a<b$."
+    store(
+        course,
+        graded("ada", warnings=("<img src=x>",)),
+        written=written,
+        added="def my_helper(): ...",
+    )
+    shown = autograded(course.path, "ada")
+    nbformat.validate(shown)
+    text = nbformat.writes(shown)
+    assert "my_helper" in text and "make_trainer = mine" in text
+    assert "the_reference_answer" not in text and "<script" not in text and "<img" not in text
+    assert "About the first." in shown.cells[4].outputs[0].data["text/html"]
+
+
+def test_a_refusal_gives_no_score_and_takes_none_away(path):
+    build(path, graded("ada"), refused("ada"), refused("bob"), refused("cy", assignment=""))
+    assert scores(path) == {"ada": "", "bob": "", "cy": ""}
+    with gradebook(path) as book:
+        assert book.find_submission(LAB, "ada").score == 10
+
+
+def test_a_fault_of_the_grader_is_held_back(path):
+    build(path, replace(inconclusive("bob"), tasks=(), message="The grader failed."))
+    assert "The grader failed." in export(path, "csv").held_back[0]
+
+
+def test_scores_that_the_gradebook_has_lost_come_back(path):
+    build(path, graded("ada"))
+    (path / "gradebook.db").unlink()
+    assert scores(build(path)) == {"ada": "10"}
+
+
+def test_scores_of_nbgraders_own_autograde_are_named_and_stay_until_the_next_grading(path):
+    build(path, graded("ada"))
+    with gradebook(path) as book:
+        book.find_grade("check_serving", LAB, LAB, "ada").auto_score = 1
+        book.db.commit()
+    said = []
+    with opened(path, say=said.append) as course:
+        assert "`nbgrader autograde` has replaced" in course.finals()[0].note
+        assert store(course, graded("ada")).score == 10
+    assert ["from 10 to 7" in said[0], "from 7 to 10" in said[1]] == [True, True]
+
+
+def test_a_damaged_record_is_named(course):
+    store(course, graded("ada"))
+    (course.path / "attempts" / LAB / "ada" / "1" / "result-1.json").write_text("{")
+    with pytest.raises(InputError, match=r"result-1\.json is damaged"):
+        course.finals()
+
+
+def test_files_handed_in_inside_the_course_stay_as_they_are(course):
+    folder = course.path / "submitted" / "ada" / LAB
+    folder.mkdir(parents=True)
+    (folder / f"{LAB}.ipynb").write_text("the blank original")
+    before = files(folder)
+    (folder / "timestamp.txt").write_text("2026-03-01 12:00:00 +0200")
+    time = datetime(2026, 3, 1, 12, tzinfo=timezone(timedelta(hours=2)))
+    store(course, graded("ada", submitted_at=time), origin=IN_PLACE)
+    assert files(folder) == before | {folder / "timestamp.txt": b"2026-03-01 10:00:00 UTC"}
+    assert list(files(course.path / "replaced").values()) == [b"2026-03-01 12:00:00 +0200"]
+
+
+def test_a_name_cannot_lead_out_of_the_course(course):
+    with pytest.raises(InputError, match="cannot be the name"):
+        store(course, refused("../ada"))
+
+
+def test_a_disk_that_fills_at_any_write_loses_nothing(path, monkeypatch):
+    with opened(path) as course:
+        store(course, graded("ada", 2.0), code="first = 1")
 
     def fsync(descriptor):
         nonlocal room
@@ -266,13 +268,13 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(course, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", fsync)
-    while course.stored("ada", LAB) != graded("ada"):
+    for failures in range(99):
         room = failures
         try:
-            store(course, graded("ada"), code="second = 2")
+            with opened(path) as course:
+                assert store(course, graded("ada"), code="second = 2").score == 10
+            break
         except InputError as error:
             assert "is full" in str(error)
-            assert course.results() == [graded("ada", 2.0)]
-            assert b"first = 1" in b"".join(files(course.path).values())
-            failures += 1
-    assert failures >= 4
+            assert b"first = 1" in b"".join(files(path / "attempts").values())
+    assert 3 <= failures < 98

@@ -1,0 +1,65 @@
+"""The course's sample answers, in this process and untimed. `autograder verify` times them too."""
+
+import re
+from dataclasses import replace
+from functools import cache
+
+import pytest
+
+from autograder.assignments.solutions import hidden_cases, notebook_answers, sample_answers
+from autograder.authoring import soundness
+from autograder.authoring.samples import defined_by
+from autograder.engine.local import LocalSide
+from autograder.engine.stage import own_answer
+from tests.classroom import HOME_OF
+
+pytestmark = pytest.mark.course
+
+
+def task_of(id):
+    return HOME_OF[id].assignment.task(id)
+
+
+@cache
+def baseline_of(id):
+    return task_of(id).baseline and LocalSide(task_of(id), task_of(id).baseline)
+
+
+def evidence_on(id, function, largest=False):
+    task, hidden = task_of(id), hidden_cases(HOME_OF[id]).get(id, ())
+    sides = baseline_of(id), LocalSide(task, own_answer(task, function))
+    return soundness.gather(task, hidden, sides, "0", largest)
+
+
+def each_task(wanted=lambda task: True):
+    ids = [id for id in HOME_OF if wanted(task_of(id))]
+    return [pytest.param(id, marks=pytest.mark.xdist_group(id)) for id in ids]
+
+
+@pytest.mark.parametrize("id", each_task())
+def test_each_sample_answer_gets_its_stated_outcome_and_the_tolerances_part_them(id):
+    task = task_of(id)
+    answers = [answer for answer in sample_answers(HOME_OF[id]) if answer.task == id]
+    tried = [
+        (a, evidence_on(id, defined_by(a, task.defines), a.expect == "right")) for a in answers
+    ]
+    remarks = {a.name: soundness.on_outcome(a, task, evidence) for a, evidence in tried}
+    remarks |= dict(enumerate(soundness.on_tolerances(task, tried)))
+    assert not {name: remark.text for name, remark in remarks.items() if not remark.sound}
+
+
+@pytest.mark.parametrize("id", each_task(lambda task: task.baseline and not task.speed))
+def test_the_public_oracle_is_never_the_answer(id):
+    assert evidence_on(id, task_of(id).baseline).wrong is not None
+
+
+@pytest.mark.parametrize("id", each_task())
+def test_a_forgotten_return_is_called_that(id):
+    reference = next(a for a in notebook_answers(HOME_OF[id]) if a.task == id)
+    head, _, tail = reference.source.rpartition("\n    return ")
+    if "### BEGIN SOLUTION" not in head or re.search(
+        r"^class ", tail + head.rpartition("### BEGIN")[2], re.M
+    ):
+        pytest.skip("The answer is a class.")
+    forgetful = replace(reference, name="forgetful", source=f"{head}\n    {tail}")
+    assert "`return`" in str(evidence_on(id, defined_by(forgetful, task_of(id).defines)).wrong)

@@ -1,0 +1,108 @@
+"""A result is redone when something that can change it has changed, and only then."""
+
+import shutil
+
+import pytest
+
+from autograder.runners import timed
+
+CODE, NOTEBOOK = "solutions/week-1/public/assignment.py", "solutions/week-1/week-1.py"
+
+
+def regraded_after(term, *edits):
+    term.grade(term.download("in", {"ann.ipynb": term.notebook()}))
+    term.runners.jobs.clear()
+    for edit in edits:
+        term.edit(*edit)
+    term.grade("in")
+    return [plan.id for job in term.runners.jobs for plan in job.tasks]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        (CODE, "Think again.", "Think again!"),
+        (CODE, "The first", "The very first"),
+        (CODE, "The value is wrong.", "That is not the value."),
+        (CODE, "It gave", "Yours is"),
+        (CODE, "is_right", "objection"),
+        (CODE, "RIGHT = 42", "# The answer.\nUNUSED = 1\n\n\nRIGHT = (42)"),
+        (CODE, "def drive(answer, case):", 'def drive(answer: object, case):\n    """Words."""'),
+        (NOTEBOOK, "# # Week 1", "# # The first week"),
+        (NOTEBOOK, "    return 42", "    return 6 * 7"),
+    ],
+    ids=lambda edit: edit[2][:20],
+)
+def test_rewording_regrades_nothing(term, edit):
+    assert regraded_after(term, edit) == []
+
+
+def test_moving_code_to_another_file_or_folder_regrades_nothing(term):
+    term.grade(term.download("in", {"ann.ipynb": term.notebook()}))
+    term.edit(CODE, "RIGHT = 42", "from .numbers import RIGHT")
+    term.write("solutions/week-1/public/numbers.py", "RIGHT = 42")
+    shutil.move(term.root / "solutions", term.root / "elsewhere")
+    assert "(unchanged)" in term.grade("in", "--solutions", "elsewhere").stderr
+
+
+@pytest.mark.parametrize(
+    ("edit", "tasks"),
+    [
+        ((CODE, "RIGHT = 42", "RIGHT = 43"), ["first_1", "second_1"]),
+        ((CODE, '"n": 2', '"n": 3'), ["second_1"]),
+        ((CODE, "points=6", "points=7"), ["first_1"]),
+        (("solutions/week-1/cases.toml", "977", "976"), ["first_1"]),
+        ((NOTEBOOK, "n + 1", "n + 2"), ["first_1", "second_1"]),
+        (
+            (
+                "course/course.toml",
+                "## The zone",
+                "assignments.week-1.tasks.second_1.points = 1\n#",
+            ),
+            ["second_1"],
+        ),
+    ],
+    ids=range(6),
+)
+def test_a_change_regrades_the_tasks_that_it_can_affect(term, edit, tasks):
+    assert regraded_after(term, edit) == tasks
+
+
+def test_raising_the_time_limit_regrades_only_what_ran_into_it(real_term):
+    slow = "import time\ndef first_1(n):\n    time.sleep(1.3 if n == 1 else 0)\n    return 42"
+    real_term.download(
+        "in", {"ann.ipynb": real_term.notebook(slow), "bob.ipynb": real_term.notebook()}
+    )
+    real_term.grade("in", "--time-limit", "1")
+    assert real_term.scores()["ann"] == 4
+    said = real_term.grade("in", "--time-limit", "20").stderr
+    assert "from 4 to 10: it was graded again, since the time limit was raised" in said
+    assert "bob week-1: 10 points (unchanged)" in said
+    assert real_term.grade("in", "--time-limit", "1").stderr.count("(unchanged)") == 2
+
+
+@pytest.mark.parametrize(("failures", "score"), [(1, 10), (99, "needs_review")])
+def test_every_exception_of_the_grader_is_logged_and_none_is_a_zero(
+    real_term, monkeypatch, failures, score
+):
+    judge, calls = timed.judge, iter(range(999))
+
+    def failing(*arguments):
+        if (number := next(calls)) < failures:
+            raise OSError(f"Fault {number}")
+        return judge(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(timed, "judge", failing)
+        real_term.grade(real_term.download("in", {"ann.ipynb": real_term.notebook()}))
+    assert real_term.scores() == {"ann": score}
+    assert "OSError: Fault 0" in (real_term.course / "autograder.log").read_text()
+    real_term.grade("in")
+    assert real_term.scores() == {"ann": 10}
+
+
+def test_an_assignment_without_its_solution_waits_and_stops_no_other(term):
+    files = {"ann/week-1/w.ipynb": term.notebook(), "ann/week-2/w.ipynb": term.notebook(week=2)}
+    term.edit("solutions/week-2/cases.toml", "size = 1", "")
+    assert "must be a" in term.grade(term.download("in", files), status=2).stderr
+    assert (term.scores(1), term.scores(2)) == ({"ann": 10}, {"ann": "needs_review"})
