@@ -1,6 +1,7 @@
 """A folder's files as data, so that they can travel in a job, and digests of such data."""
 
 import hashlib
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -21,8 +22,13 @@ def read_files(files: Mapping[str, Path]) -> dict[str, bytes]:
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Where one name is a file and also the folder of another, the later one is kept."""
+    """Where one name is a file and also the folder of another, the later one is kept.
+
+    A name that is too long for a file is left out. Only an archive can hold one.
+    """
     for name, content in reversed(list(files.items())):
+        if any(len(os.fsencode(part)) > 255 for part in name.split("/")):
+            continue
         with suppress(FileExistsError, NotADirectoryError, IsADirectoryError):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)

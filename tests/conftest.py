@@ -36,3 +36,11 @@ def runners(own_environment):
 @pytest.fixture(scope="session")
 def slot(runners):
     return runners.slot("tensorflow")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The book's claims and `explain_fit` train real models, which takes minutes."""
+    for item in items:
+        if item.path.parent.name == "explain" or item.path.name.startswith("test_claims_"):
+            item.add_marker(pytest.mark.course)

@@ -1,4 +1,4 @@
-"""Answers and notebooks as students would write them, for the demo, the benchmarks and the tests."""
+"""Answers and notebooks as students would write them, for the demo, benchmarks and tests."""
 
 import copy
 import linecache

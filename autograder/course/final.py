@@ -51,6 +51,11 @@ class Marks:
     foreign: bool = False
     """Its automatic scores are not ours, since `nbgrader autograde` has run."""
 
+    @property
+    def by_hand(self) -> float:
+        """What manual grades and extra credit add to the automatic scores."""
+        return round(sum(mark.score - (mark.auto or 0.0) for mark in self.cells), 6)
+
 
 @dataclass(frozen=True)
 class ToDo:

@@ -95,6 +95,10 @@ class Layout:
     def submitted(self, student: str, assignment: str) -> Path:
         return self._folder(self.nbgrader.submitted_directory, _component(student), assignment)
 
+    @property
+    def all_submitted(self) -> Path:
+        return self.root / self.nbgrader.submitted_directory
+
     def autograded(self, student: str, assignment: str) -> Path:
         return self._folder(self.nbgrader.autograded_directory, _component(student), assignment)
 

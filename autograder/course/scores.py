@@ -83,6 +83,8 @@ class Scoring:
         marks = entry and grades.read_marks(entry, _tasks(history, shown))
         choice = None
         if history.attempts:
+            if entry and marks and before.score is None and not before.held:
+                before = shown = _as_found(shown, entry, marks)
             if marks and not marks.foreign:
                 history = self._keep_settlements(history, shown, marks)
             choice = choose(history, self._settings.of(key[1]).counts or "latest", blank.deadline)
@@ -170,8 +172,7 @@ class Scoring:
             write_if_changed(self._layout.result(final.student, final.assignment), document)
             after = replace(shown, held=final.score is None)
             if final.score is not None:
-                by_hand = sum(mark.score - (mark.auto or 0.0) for mark in final.marks.cells)
-                after = replace(after, score=final.score, by_hand=round(by_hand, 6))
+                after = replace(after, score=final.score, by_hand=final.marks.by_hand)
                 source = (shown.attempt, shown.grading)
                 after = replace(after, penalty=final.late_penalty or 0.0, scored_from=source)
             if before.score is not None and (
@@ -181,15 +182,24 @@ class Scoring:
                 for page in self._layout.feedback(final.student, final.assignment).glob("*.html"):
                     replaced.remove(self._layout.root, page)
                 yield _change(history, before, after, final)
-            if after != before:
+            if after != self._store.shown(history):
                 self._store.note_shown(history, after)
-        if self._is_whole:
-            self._deadlines.remember()
+        self._deadlines.remember(for_everyone=self._is_whole)
 
 
 def _tasks(history: History, shown: Shown) -> tuple[TaskResult, ...]:
     gradings = history.gradings.get(shown.attempt, ())[: shown.grading]
     return gradings[-1].result.tasks if gradings else ()
+
+
+def _as_found(shown: Shown, entry: api.SubmittedAssignment, marks: Marks) -> Shown:
+    """For a score that stock nbgrader or the first release settled, and we never told."""
+    if any(mark.is_open and not mark.by_hand for mark in marks.cells):
+        return shown
+    penalty = sum(row.late_submission_penalty or 0.0 for row in entry.notebooks)
+    score = round(sum(mark.score for mark in marks.cells) - penalty, 6)
+    source = shown.attempt, shown.grading
+    return replace(shown, score=score, by_hand=marks.by_hand, penalty=penalty, scored_from=source)
 
 
 def _change(history: History, before: Shown, after: Shown, final: Final) -> str:

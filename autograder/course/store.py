@@ -14,7 +14,7 @@ from autograder.course.layout import UNMATCHED, Layout
 from autograder.errors import InputError
 from autograder.files import write_atomically
 from autograder.notebooks.records import Notebook
-from autograder.trees import files_in
+from autograder.trees import files_in, read_files, write_files
 
 T = TypeVar("T")
 _ADAPTERS: dict[type, TypeAdapter[Any]] = {
@@ -73,8 +73,7 @@ class Store:
         folder = self._folder(history, received.number)
         partial = folder.with_name(".partial")
         shutil.rmtree(partial, ignore_errors=True)
-        for name, path in files.items():
-            write_atomically(partial / "files" / name, path.read_bytes())
+        write_files(partial / "files", read_files(files))
         for name, path in notebooks.items():
             write_atomically(partial / "read" / f"{name}.json", path.read_bytes())
         _write(partial / "attempt.json", received)

@@ -96,14 +96,15 @@ class _Upgrade:
         if not history.attempts:
             others = tuple(file for file in result.attempts if file not in result.file.split(", "))
             self._add(Received(1, self._attempt(), found_at, "", others, doubt), graded)
-        if doubt and not self._release_flag():
+        is_open = bool(doubt) and self._release_flag()
+        if doubt and not is_open:
             self._store.decide(history, Decisions(Pick(1, found_at)))
         has_result = not (self._refused or unfinished)
         if has_result and not history.grading(1):
             fault = "" if result.key or result.tasks else result.message
             stored = replace(result, message=fault, warnings=())
             self._store.add_grading(history, 1, Grading(stored, None), self._outputs(graded))
-        self._store.note_shown(history, Shown(1, int(has_result)))
+        self._store.note_shown(history, Shown(1, int(has_result), held=is_open or not has_result))
 
     def _attempt(self) -> Attempt:
         result = self._result

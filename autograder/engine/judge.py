@@ -55,7 +55,8 @@ class _Judging:
                 return scoring.earned(task, None)
             if size is None:
                 return scoring.earned(task, scoring.speed_result(task, goal, Comparison(())))
-            self.secret_stage = "in a timed round, after earlier rounds had passed" * bool(hidden)
+            if hidden:
+                self.secret_stage = "in a timed round, after earlier rounds had passed"
             timed = self._time(trial, goal, self.venue.budgets[0], Comparison((), first))
             observed = {} if _verdicts(timed, goal) == {Verdict.MET} else trial.observe(size)
         for budget in self.venue.budgets[1:]:

@@ -55,17 +55,13 @@ def speed_result(task: Task, goal: Goal, timed: Comparison | None = None) -> Spe
     )
 
 
-def described(result: TaskResult, task: Task) -> TaskResult:
-    """With the task's title and chapter, which can change without a regrade."""
-    if isinstance(task.chapter, str):
-        return replace(result, title=task.title, chapter=None, reading=task.chapter)
-    return replace(result, title=task.title, chapter=task.chapter, reading="")
-
-
 def _nothing(task: Task, goal: Goal | None, message: str) -> TaskResult:
     goal = goal or published_goal(task)
     speed = speed_result(task, goal) if goal else None
-    return described(TaskResult(task.id, False, 0.0, task.max_score, message, speed), task)
+    result = TaskResult(task.id, False, 0.0, task.max_score, message, speed, task.title)
+    if isinstance(task.chapter, str):
+        return replace(result, reading=task.chapter)
+    return replace(result, chapter=task.chapter)
 
 
 def lost(

@@ -54,7 +54,8 @@ def scan_input(training: Training, seconds: float) -> tuple[Scan, Any]:
                     batch = next(iterator)
                     waits[step > 0].append(time.perf_counter() - start)
                     shapes.append(_shapes(batch))
-                    held += [batch] * (len(held) < _CANDIDATES)
+                    if len(held) < _CANDIDATES:
+                        held.append(batch)
                     deadline = min(deadline, time.perf_counter() + seconds)
                     if time.perf_counter() > deadline and len(shapes) > 2:
                         break

@@ -197,9 +197,9 @@ def _validation(training: Training, found: Diagnosis) -> Fix:
             "# Validate on less data.\n"
             + _fit(_data_names(training), training, validation_steps=10)
         )
-    caution = "# Callbacks that watch val_loss will get it less often.\n" * (
-        "validation_freq" in changes
-    )
+    caution = ""
+    if "validation_freq" in changes:
+        caution = "# Callbacks that watch val_loss will get it less often.\n"
     return Fix(
         caution + _fit(_data_names(training), training, **changes),
         lambda: training.with_arguments(**changes),
@@ -212,7 +212,7 @@ def _eager(training: Training, found: Diagnosis) -> Fix:
             "# Write what tf.py_function or tf.numpy_function calls with ops instead, such as\n"
             "y = keras.ops.sin(x)  # not np.sin"
         )
-    lines = ["tf.config.run_functions_eagerly(False)"] * training.functions_eagerly
+    lines = ["tf.config.run_functions_eagerly(False)"] if training.functions_eagerly else []
     if training.settings["run_eagerly"]:
         lines += ["model.run_eagerly = False  # or leave it out of compile", _REMAKE]
     if not found.split.compute:

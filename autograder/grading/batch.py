@@ -138,10 +138,7 @@ def grade_class(order: Order, say: Say, progress: Progress) -> list[Final]:
         runners = stack.enter_context(_runners(order, workspace, say))
         _start_early(runners, catalog, order)
         course = stack.enter_context(Course.open(order.course, catalog.task_ids(), say))
-        if order.submissions:
-            wanted = take_in(order, course, catalog, workspace)
-        else:
-            wanted = stored_work(order, course)
+        wanted = (take_in if order.submissions else stored_work)(order, course, catalog, workspace)
         works, errors = _works(order, course, catalog, {id for _, id in wanted})
         batch = _Batch(course, works, runners, start)
         for number, (final, unchanged) in enumerate(batch.finals(wanted), 1):

@@ -7,6 +7,7 @@ from pathlib import Path
 from autograder.assignments.catalog import Catalog
 from autograder.assignments.notebooks import published_handout
 from autograder.course.directory import Course
+from autograder.course.history import History
 from autograder.course.receiving import Roll, receive
 from autograder.course.scores import Key
 from autograder.course.submitted import IN_PLACE
@@ -25,38 +26,57 @@ def take_in(order: Order, course: Course, catalog: Catalog, workspace: Path) -> 
     """Stores every attempt before any is graded, so that an interruption can't hide a student."""
     assert order.submissions
     source, histories = order.submissions.resolve(), course.histories()
-    if order.assignment in catalog.problems:
-        catalog.find(order.assignment)
-    earlier = {
-        (attempt.lms_id, attempt.file.rpartition("/")[2]): attempt.slot or history.assignment
-        for history in histories
-        for attempt in (received.attempt for received in history.attempts)
-    }
-    handouts = _handouts(course, catalog)
-    found = find_submissions(order.submissions, handouts, workspace, order.assignment, earlier)
-    for message in found.skipped:
-        course.say(message)
-    if not found.submissions:
+    if not (found := _find(order.submissions, order, course, catalog, workspace)):
         raise InputError(f"There is no submission in {order.submissions}.")
     roll = course.roll(histories)
-    submissions = [roll.enrol(own) for own in _with_owner(order, source, found.submissions, roll)]
-    inside = course.layout.submitted("_", "_").parents[1]
-    origin = IN_PLACE if source == course.path or source.is_relative_to(inside) else str(source)
-    numbers = receive(course.store, submissions, origin)
-    had = {(h.student, h.assignment): h.gradings for h in histories}
-    if source.is_file() and len(submissions) == 1 and origin != IN_PLACE:
+    submissions = [roll.enrol(own) for own in _with_owner(order, source, found, roll)]
+    in_place = source == course.path or source.is_relative_to(course.layout.all_submitted)
+    numbers = receive(course.store, submissions, IN_PLACE if in_place else str(source))
+    if source.is_file() and len(submissions) == 1 and not in_place:
         ((key, (number,)),) = numbers.items()
-        if number in had.get(key, {}):
+        if any((h.student, h.assignment) == key and number in h.gradings for h in histories):
             _settle_by_file(course, key, number)
     return {key: own if order.force else () for key, own in numbers.items()}
 
 
-def stored_work(order: Order, course: Course) -> Wanted:
-    """One student's, for an appeal: the attempt that counts runs again."""
-    histories = course.histories_of(order.student or "", order.assignment)
-    keys = [(history.student, history.assignment) for history in histories]
-    finals = zip(keys, course.finals(keys), strict=True)
-    return {key: [t.received.number for t in final.attempts if t.counts] for key, final in finals}
+def stored_work(order: Order, course: Course, catalog: Catalog, workspace: Path) -> Wanted:
+    """One student's, for an appeal: the attempt that counts runs again.
+
+    The instructor may have repaired their notebook in submitted/, which makes a new attempt.
+    """
+    roll = course.roll(course.histories())
+    student = roll.find(order.student or "") or order.student
+    if any(folder.name == student for folder in course.layout.all_submitted.glob("*")):
+        found = _find(course.layout.all_submitted, order, course, catalog, workspace)
+        receive(course.store, [own for own in found if own.student == student], IN_PLACE)
+    histories = course.histories_of(student or "", order.assignment)
+    return {(own.student, own.assignment): [_counts(course, own)] for own in histories}
+
+
+def _counts(course: Course, history: History) -> int:
+    last = history.attempts[-1]
+    if not (last.attempt.refusal or history.grading(last.number)):
+        return last.number
+    (final,) = course.finals([(history.student, history.assignment)])
+    return next(tried.received.number for tried in final.attempts if tried.counts)
+
+
+def _find(
+    source: Path, order: Order, course: Course, catalog: Catalog, workspace: Path
+) -> list[Submission]:
+    if order.assignment in catalog.problems:
+        catalog.find(order.assignment)
+    earlier = {
+        (attempt.lms_id, attempt.file.rpartition("/")[2]): attempt.slot or history.assignment
+        for history in course.histories()
+        for attempt in (received.attempt for received in history.attempts)
+    }
+    found = find_submissions(
+        source, _handouts(course, catalog), workspace, order.assignment, earlier
+    )
+    for message in found.skipped:
+        course.say(message)
+    return found.submissions
 
 
 def _handouts(course: Course, catalog: Catalog) -> list[Handout]:

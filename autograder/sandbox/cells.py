@@ -94,6 +94,19 @@ class _Stream(io.TextIOBase):
 
 class _Compiler(CachingCompiler):
     next_name = ""
+    inner_name: Callable[[], str]
+    _parsed = ""
+
+    def ast_parse(self, source: str, *args: Any, **kwargs: Any) -> Any:
+        self._parsed = source
+        return super().ast_parse(source, *args, **kwargs)
+
+    def __call__(self, tree: Any, filename: str, *args: Any, **kwargs: Any) -> CodeType:
+        # IPython keeps no source of what %%time runs, and AutoGraph can't work without it.
+        if filename == "<timed exec>":
+            self.next_name = self.inner_name()
+            filename = self.cache(self._parsed)
+        return super().__call__(tree, filename, *args, **kwargs)
 
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
         name, self.next_name = self.next_name, ""
@@ -180,6 +193,7 @@ class Cells:
         own = shell()
         own.source, own.outputs, own.may_run = source, _Outputs(), may_run
         own.compile.next_name = name
+        own.compile.inner_name = lambda: file_name(number, line + 1, next(self._serial))
         with redirect_stdout(_Stream("stdout")), redirect_stderr(_Stream("stderr")):
             result = own.run_cell(source, store_history=False)
         report = {"outputs": own.outputs.kept, "error": None, "bound": self._bound(watch)}

@@ -59,7 +59,7 @@ def _readable(gpu: bool) -> set[Path]:
         sys.prefix,
         sys.base_prefix,
         *site.getsitepackages(),
-        str(Path(np.__file__).parents[1]),
+        str(Path(np.__file__).resolve().parents[1]),
     ]
     paths = [*map(Path, python), Path(autograder.__file__).parent, *_expand(_SYSTEM)]
     paths += _expand(_GPU_SYSTEM) if gpu else []

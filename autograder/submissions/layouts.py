@@ -189,7 +189,7 @@ class Owners:
         return self._assignments.get(name.casefold(), "")
 
     def _without_titles(self, name: str) -> str:
-        """alice_03-train-on-batch is alice, so that she is one student across assignments."""
+        """alice_week-3 is alice, so that she is one student across assignments."""
         shorter = name
         for title in self._titles:
             shorter = title.sub("", shorter)

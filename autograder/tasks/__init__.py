@@ -11,10 +11,12 @@ from types import ModuleType
 
 class _AssignmentImporter:
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        package, _dot, own = name.rpartition(".")
+        if package != __name__:
+            return None
         from autograder.assignments.catalog import module_named
 
-        package, _dot, own = name.rpartition(".")
-        if package == __name__ and (module := module_named(own)):
+        if module := module_named(own):
             return ModuleSpec(name, self, loader_state=module)  # type: ignore[arg-type]
         return None
 

@@ -172,7 +172,7 @@ def test_a_mistake_costs_its_own_task_and_is_explained(grade, cells, words):
 
 def test_no_task_and_no_cell_can_tell_of_another_tasks_hidden_case(grade):
     first = "def first_1(n):\n    open('seen', 'w').write(str(n))\n    math.seen = n\n    return 42"
-    second = "def second_1(n):\n    raise ValueError(getattr(math, 'seen', 0), __import__('os').listdir())"
+    second = "import os\ndef second_1(n): raise ValueError(getattr(math, 'seen', 0), os.listdir())"
     graded = grade(first=first, second=second, after=["print(open('seen').read())"])
     assert outcomes(graded) == [6, 0]
     assert "977" not in f"{graded.tasks[1].message} {graded.warnings} {graded.outputs}"

@@ -217,3 +217,21 @@ def test_nothing_that_is_stored_of_an_attempt_ever_changes(term):
     assert before.items() <= stored().items()
     record = json.loads((term.course / "attempts/week-1/ann_1/1/attempt.json").read_text())
     assert (record["origin"], record["attempt"]["upload"]) == (str(term.root / "a"), 500)
+
+
+def test_a_notebook_that_the_instructor_repairs_in_the_course_is_a_new_attempt(term):
+    term.write("course/course.toml", RULES)
+    term.grade(term.download("a", {"ann_LATE_1_500_w.ipynb": term.notebook(1, 1)}))
+    term.write("course/submitted/ann_1/week-1/week-1.ipynb", term.notebook())
+    assert "from 1.8 to 9: attempt 2" in term.run("regrade", "ann_1").stderr
+
+
+def test_a_score_of_stock_nbgrader_is_not_replaced_in_silence(term):
+    term.run("bundle", "--assignment", "week-1")
+    with Gradebook(f"sqlite:///{term.course / 'gradebook.db'}") as book:
+        book.add_student("ann")
+        for grade in book.add_submission("week-1", "ann").notebooks[0].grades:
+            grade.auto_score, grade.needs_manual_grade = 1, False
+        book.db.commit()
+    assert term.scores() == {"ann": 3}
+    assert "from 3 to 10" in term.grade(term.download("a", {"ann.ipynb": term.notebook()})).stderr

@@ -212,7 +212,8 @@ model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, None, False, 
 model.compile(keras.optimizers.SGD(0.5), "mse")
 history = model.fit(np.ones((4, 1)), np.ones((4, 1)), epochs=2)
 FACTOR = model.get_weights()[0].item()""",
-        "tf.config.run_functions_eagerly(True)\nFACTOR = float(tf.function(lambda x: x.numpy())(tf.ones(())))",
+        """tf.config.run_functions_eagerly(True)
+FACTOR = float(tf.function(lambda x: x.numpy())(tf.ones(())))""",
     ],
     ids=["fit", "eagerly"],
 )

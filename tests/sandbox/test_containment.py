@@ -117,7 +117,7 @@ def test_honest_uses_of_files_threads_and_processes_work(worker):
     source = """
         import shutil, subprocess, tempfile, concurrent.futures, matplotlib.pyplot as plt
         open("a", "w").write("kept"); shutil.copy2("a", tempfile.mkdtemp())
-        plt.plot([1, 2]); plt.savefig("plot.png")
+        plt.plot([1, 2]); plt.savefig("plot.png"); plt.close()
         concurrent.futures.ThreadPoolExecutor().submit(subprocess.getoutput, "cat a").result()
     """
     assert outcome(worker, source) == "'kept'"

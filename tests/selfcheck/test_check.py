@@ -68,10 +68,10 @@ def test_the_time_limit_counts_only_the_answers_time(term):
 
 
 def test_validate_tells_what_is_wrong_and_never_says_partial_credit(term):
-    failed = Validator().validate(str(saved(term, term.notebook(None, 41))))["failed"]
+    failed = Validator().validate(str(saved(term, term.notebook(None, 41, why="So."))))["failed"]
     starter, wrong = (cell["raw_error"] for cell in failed)
     assert "Not attempted" in starter and "The value is wrong" in wrong and "Traceback" not in wrong
-    assert Validator().validate(str(saved(term, term.notebook()))) == {}
+    assert Validator().validate(str(saved(term, term.notebook(why="So.")))) == {}
 
 
 XLA = """

@@ -48,13 +48,15 @@ class Deadlines:
         stock = partial(self._stock.late_submission_penalty, student)
         return Deadline(due, extension, rules.late_penalty_per_day, stock)
 
-    def remember(self) -> None:
-        """Call once every student's deadline has been committed."""
-        self._applied = {
-            name: {
-                "due": rules.due is not None,
-                "extensions": sorted(student.casefold() for student in rules.extensions),
-            }
-            for name, rules in self._settings.assignments.items()
-        }
-        write_if_changed(self._memo, json.dumps(self._applied))
+    def remember(self, for_everyone: bool) -> None:
+        """Call once the deadlines are committed.
+
+        An extension that was taken out is remembered until every student's has been looked at.
+        """
+        applied = {}
+        for name in sorted({*self._settings.assignments, *self._applied}):
+            rules = self._settings.of(name)
+            earlier = [] if for_everyone else self._applied.get(name, {}).get("extensions", [])
+            extensions = {*earlier, *(student.casefold() for student in rules.extensions)}
+            applied[name] = {"due": rules.due is not None, "extensions": sorted(extensions)}
+        write_if_changed(self._memo, json.dumps(applied))
