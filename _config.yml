@@ -16,7 +16,8 @@ parse:
   myst_enable_extensions: [colon_fence, deflist, dollarmath]
 
 sphinx:
-  extra_extensions: [autograder.book.site]
+  local_extensions:
+    book_site: book
   config:
     language: en
     html_math_renderer: mathml

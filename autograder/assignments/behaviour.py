@@ -3,7 +3,6 @@
 import ast
 import re
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from typing import Any
 
 from autograder.assignments.code import MODULE, Code
@@ -16,6 +15,7 @@ _NOT_BEHAVIOUR = {
     "SpeedTarget": {"target", "points", "steps", "stretch", "check_size"},
     **dict.fromkeys(["Close", "Same", "Holds", "Mismatch"], frozenset({"what"})),
 }
+_DEFINING = (ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign)
 _SENTENCE = re.compile(r"[A-Z`].* .*[.?!]", re.DOTALL)
 
 
@@ -61,23 +61,25 @@ class _WithoutWords(ast.NodeTransformer):
 def behaviour(code: Code, task_id: str) -> str:
     """Covers the statement that names the task, all that it refers to, and the data files."""
     modules = _imported(code)
-    cleaner = _WithoutWords({PurePosixPath(name).stem for name in modules})
-    body = [node for tree in modules.values() for node in cleaner.visit(tree).body]
+    body = [node for tree in modules.values() for node in tree.body]
     imports = dict(pair for node in body for pair in _imports(node))
-    body = [n for n in body if not isinstance(n, ast.Import | ast.ImportFrom) and not _is_text(n)]
+    cleaner = _WithoutWords({name for name in imports if f"{imports[name][1:]}.py" in modules})
+    body = [cleaner.visit(node) for node in body if not _is_text(node) and not [*_imports(node)]]
     roots = [node for node in body if _declares(node, task_id)]
-    pending = [*roots, *(node for node in body if not bound_by(node))] if roots else list(body)
+    # Any other kind of statement may change what it doesn't bind.
+    acting = [node for node in body if not isinstance(node, _DEFINING)]
+    pending = roots + acting if roots else list(body)
     numbers: dict[str, int] = {}
     tokens: list[object] = []
     for node in pending:
         for token in shape(node):
             if not isinstance(token, Global):
                 tokens.append(token)
-            elif binding := [other for other in body if token.name in bound_by(other)]:
-                tokens.append(numbers.setdefault(token.name, len(numbers)))
+                continue
+            name = imports.get(token.name, token.name).removeprefix(".")
+            if binding := [other for other in body if name in bound_by(other)]:
                 pending += [other for other in binding if other not in pending]
-            else:
-                tokens.append(imports.get(token.name, token.name))
+            tokens.append(numbers.setdefault(name, len(numbers)) if binding else name)
     data = [
         (name, code_shape(content.decode(errors="replace")) if name.endswith(".py") else content)
         for name, content in sorted(code.files.items())
@@ -100,10 +102,10 @@ def _imported(code: Code) -> dict[str, ast.Module]:
 
 
 def _imports(node: ast.stmt) -> Iterator[tuple[str, str]]:
-    """What each imported name stands for. Where the engine keeps a name doesn't matter."""
+    """What each imported name stands for. Where we or the author keep it doesn't matter."""
     if isinstance(node, ast.Import | ast.ImportFrom):
         module = getattr(node, "module", None) or ""
-        home = "" if module.startswith("autograder") else module
+        home = "" if module.startswith("autograder") or getattr(node, "level", 0) else module
         for alias in node.names:
             yield alias.asname or alias.name, f"{home}.{alias.name}"
 

@@ -43,7 +43,7 @@ def build(
         say(problem)
     if problems:
         raise typer.Exit(1)
-    print("exercises/ is up to date.")
+    print("exercises/ is up to date." if check else "Built the students' files in exercises/.")
 
 
 def verify(

@@ -78,13 +78,14 @@ def _newest(attempts: Sequence[Received]) -> list[Received]:
 def _latest(attempts: Sequence[Received], history: History) -> Choice:
     *rivals, last = _newest(attempts)
     work = last.attempt.work
+
+    def score(received: Received) -> float:
+        grading = history.grading(received.number)
+        return sum(task.score for task in grading.result.tasks) if grading else -1
+
     # The same work handed in twice was there from the first time.
-    same = [
-        a
-        for a in attempts
-        if a.attempt.work == work
-        and (a is last or not any(a.is_before(b) for b in attempts if b.attempt.work != work))
-    ]
+    others = [a for a in attempts if a.attempt.work != work or score(a) < score(last)]
+    same = [a for a in attempts if a is last or not any(a is b or a.is_before(b) for b in others)]
     dated = [a for a in same if a.attempt.submitted_at or a.attempt.upload]
     first = [a for a in dated if not any(b.attempt.is_before(a.attempt) for b in dated)]
     chosen = first[-1] if first else min(reversed(same), key=lambda a: a.found_at)
@@ -92,16 +93,12 @@ def _latest(attempts: Sequence[Received], history: History) -> Choice:
     if chosen is not last:
         why = "it is the first with the same work as the latest"
 
-    def score(received: Received) -> float:
-        grading = history.grading(received.number)
-        return sum(task.score for task in grading.result.tasks) if grading else -1
-
-    rivals = [r for r in rivals if r.attempt.work != work]
+    rivals = [rival for rival in rivals if rival.attempt.work != work]
     differing = [
         r for r in rivals if r.attempt.answers != last.attempt.answers or score(r) != score(last)
     ]
     if not differing:
-        return Choice(chosen, why, last.doubt)
+        return Choice(chosen, why, last.doubt, waiting=not history.grading(last.number))
     files = ", ".join(rival.attempt.file for rival in differing[:5])
     return Choice(
         chosen,

@@ -11,6 +11,7 @@ import filelock
 from nbgrader import api
 from sqlalchemy.orm import Session
 
+from autograder import bundled
 from autograder.assignments.catalog import Folder
 from autograder.assignments.notebooks import files_beside
 from autograder.assignments.plans import AssignmentPlan, plan_assignment
@@ -89,6 +90,14 @@ class Course:
         tasks = self.settings.of(folder.id).tasks
         changes = {id: task.model_dump(exclude_none=True) for id, task in tasks.items()}
         plan = plan_assignment(folder, changes)
+        memo = self.layout.bookkeeping / "hidden-cases" / plan.id
+        if any(task.hidden for task in plan.tasks):
+            write_if_changed(memo, str(folder.private))
+        elif memo.exists() and folder.private_file("").is_relative_to(bundled.SOLUTIONS):
+            raise InputError(
+                f"This course grades {plan.id} with the hidden cases in {memo.read_text()}. "
+                "Give its private folder with --solutions."
+            )
         self.sources.install(plan, files_beside(plan.code, plan.release))
         self.finals(())  # For its due date.
         return plan

@@ -65,6 +65,7 @@ class ToDo:
     holds: bool = False
     """No score goes out until it is done."""
     private_detail: str = ""
+    tell_student: bool = True
 
 
 @dataclass(frozen=True)
@@ -190,9 +191,11 @@ def _with_attempts(final: Final, history: History, choice: Choice) -> Final:
 
 
 def _as_marked(task: TaskResult, mark: Mark | None) -> TaskResult:
-    if mark is None or mark.is_open or (mark.score == task.score and not task.needs_review):
+    if mark is None or mark.is_open:
         return task
-    return replace(task, score=mark.score, needs_review=False, failure=SET_BY_HAND)
+    marked = replace(task, score=mark.score - mark.extra, needs_review=False)
+    is_own = task.needs_review or mark.manual not in (None, task.score)
+    return replace(marked, failure=SET_BY_HAND) if is_own else marked
 
 
 def _command(name: str, final: Final, *options: object) -> str:
@@ -217,7 +220,7 @@ def _to_do(final: Final, history: History, choice: Choice | None, refused: bool)
     yield from _about_marks(final, grading.result if grading else None)
     if final.lateness.only_marked:
         yield ToDo(
-            "Marked late without a time, so how late is not known. It counts as one day, or as "
+            "It is late, but how late is not known. It counts as one day, or as "
             "none with an extension."
         )
     elif final.lateness.borrowed:
@@ -243,7 +246,7 @@ def _about_attempts(final: Final, choice: Choice, refused: bool) -> Iterator[ToD
     for other in choice.misfiled if not choice.doubt else ():
         yield ToDo(
             f"{other.attempt.file} was handed in for {other.attempt.slot}, so it doesn't count.",
-            f"Review it. To count it, run {_command('pick', final, '--attempt', other.number)}. "
+            f"Review it. To count it as late work, run {_command('pick', final, '--attempt', other.number)}. "
             f"To keep attempt {chosen.number}, pick that one.",
         )
 
@@ -269,10 +272,11 @@ def _about_marks(final: Final, result: SubmissionResult | None) -> Iterator[ToDo
         yield ToDo(
             "A manual grade may be for an earlier attempt.",
             f"Look at {_names(flagged)} {_FORMGRADER}, and change it or press Resolve.",
+            tell_student=False,
         )
     if result and final.marks.foreign:
         cause = "`nbgrader autograde` has replaced the automatic scores."
-        yield ToDo(cause, f"To get the autograder's back, run {regrade}.")
+        yield ToDo(cause, f"To get the autograder's back, run {regrade}.", tell_student=False)
     elif result and abs(result.max_score - final.max_score) > 1e-6:
         yield ToDo("The assignment's points have changed since this was graded.", f"Run {regrade}.")
 

@@ -51,6 +51,8 @@ class Deadline:
         earlier = [other.attempt for other in history.attempts if other.is_before(received)]
         time = max((a.submitted_at for a in earlier if a.submitted_at), default=None)
         marked = own.marked_late or (not own.upload and any(a.marked_late for a in earlier))
+        # A late mark from another assignment's download is about that one's due date.
+        marked = marked or bool(own.slot and own.slot_is_sure)
         by_time, by_mark = self.lateness(time), self.lateness(None, marked)
         days = max(by_time.days, by_mark.days)
         return Lateness(time, by_time.seconds, days, marked, borrowed=bool(time and self.due))

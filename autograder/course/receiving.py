@@ -1,5 +1,6 @@
 """Adding what a download holds to the history: whose it is, and whether it is already there."""
 
+import filecmp
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -8,7 +9,7 @@ from datetime import UTC, datetime
 from autograder.course.history import History, Received
 from autograder.course.store import Store
 from autograder.course.submitted import IN_PLACE
-from autograder.submissions.records import Attempt, Submission
+from autograder.submissions.records import Submission
 
 
 class Roll:
@@ -45,7 +46,7 @@ def receive(
     numbers = defaultdict(list)
     for key, group in groups.items():
         history = store.history(*key)
-        known = [_known(history, submission.attempt, origin) for submission in group]
+        known = [_known(store, history, submission, origin) for submission in group]
         # The first release kept one attempt of a download. Its others are as old as that one.
         old = {file: r.found_at for r in filter(None, known) for file in r.passed_over}
         for submission, received in zip(group, known, strict=True):
@@ -61,8 +62,9 @@ def receive(
     return dict(numbers)
 
 
-def _known(history: History, new: Attempt, origin: str) -> Received | None:
-    """The stored attempt with the same files, unless `new` says something else of when it came."""
+def _known(store: Store, history: History, submission: Submission, origin: str) -> Received | None:
+    """The stored attempt with the same files, unless this one gives another time for them."""
+    new = submission.attempt
     times = {None, *(received.attempt.submitted_at for received in history.attempts)}
     found = []
     for received in history.attempts:
@@ -71,9 +73,14 @@ def _known(history: History, new: Attempt, origin: str) -> Received | None:
             same = bool(new.refusal and old.refusal) and (
                 old.content == new.content or (is_migrated and old.file == new.file)
             )
+        elif is_migrated:  # The first release didn't keep every file beside a notebook.
+            kept = store.files(history, received.number)
+            both = [(kept[name], path) for name, path in submission.files.items() if name in kept]
+            same = old.content == new.content and all(
+                filecmp.cmp(*pair, shallow=False) for pair in both
+            )
         else:
-            # The first release didn't keep the files beside a timed notebook.
-            same = old.content == new.content and (is_migrated or old.files == new.files)
+            same = (old.content, old.files) == (new.content, new.files)
         if origin == IN_PLACE:  # The course's own copy says less than the download did.
             same = same and new.submitted_at in times
         elif new.upload:

@@ -215,9 +215,9 @@ def _change(history: History, before: Shown, after: Shown, final: Final) -> str:
         if why := next((grading.reason for grading in reversed(newer) if grading.reason), ""):
             reasons.append(f"it was graded again, since {why}")
     if after.by_hand != before.by_hand:
-        reasons.append(f"grades by hand add {after.by_hand:g}, and no longer {before.by_hand:g}")
+        reasons.append(f"grades by hand add {after.by_hand:g} (before: {before.by_hand:g})")
     if after.penalty != before.penalty:
-        reasons.append(f"the late penalty is {after.penalty:g}, and no longer {before.penalty:g}")
+        reasons.append(f"the late penalty is {after.penalty:g} (before: {before.penalty:g})")
     text = "; ".join(reasons) or "the automatic scores in the gradebook were replaced"
     return f"{start} {final.score:g}: {text}."
 

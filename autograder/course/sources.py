@@ -25,6 +25,7 @@ class Sources:
     ) -> None:
         self._layout, self._transaction = layout, transaction
         self._masters: dict[str, dict[str, Master]] = {}
+        self._described: set[str] = set()
 
     @property
     def cell_timeout(self) -> int | None:
@@ -61,7 +62,7 @@ class Sources:
 
     def masters(self, assignment: str) -> dict[str, Master]:
         """By notebook. The first call also brings the gradebook into line with them."""
-        if assignment not in self._masters:
+        if assignment not in self._described:
             self._describe(assignment, self.read(assignment))
         return self._masters[assignment]
 
@@ -111,6 +112,7 @@ class Sources:
         with self._transaction() as session:
             assignments.describe(session, self._layout.nbgrader.course_id, assignment, masters)
         self._masters[assignment] = masters
+        self._described.add(assignment)
 
 
 def _stakes(cell: Notebook) -> tuple[str, float]:

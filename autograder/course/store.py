@@ -20,7 +20,6 @@ T = TypeVar("T")
 _ADAPTERS: dict[type, TypeAdapter[Any]] = {
     kind: TypeAdapter(kind) for kind in (Received, Grading, Decisions, Shown)
 }
-Outputs = Mapping[str, Mapping[int, list[Any]]]
 
 
 def _read(path: Path, kind: type[T]) -> T:
@@ -28,7 +27,7 @@ def _read(path: Path, kind: type[T]) -> T:
         return _ADAPTERS[kind].validate_python(json.loads(path.read_bytes()))
     except ValueError as error:
         cause = str(error).splitlines()[0]
-        raise InputError(f"{path} is damaged: {cause}. Restore it, or delete it.") from error
+        raise InputError(f"{path} is damaged: {cause}. Restore it from a backup.") from error
 
 
 def _write(path: Path, record: object) -> None:
@@ -80,14 +79,14 @@ class Store:
         partial.rename(folder)
 
     def add_grading(
-        self, history: History, number: int, grading: Grading, outputs: Outputs
+        self, history: History, number: int, grading: Grading, executed: Mapping[str, Notebook]
     ) -> None:
         folder = self._folder(history, number)
         serial = 1 + max(
             (int(p.stem.partition("-")[2]) for p in folder.glob("result-*")), default=0
         )
-        if outputs:
-            write_atomically(folder / "outputs.json", json.dumps(outputs))
+        if executed:
+            write_atomically(folder / "executed.json", json.dumps(executed))
         _write(folder / f"result-{serial}.json", grading)
 
     def decide(self, history: History, decisions: Decisions) -> None:
@@ -103,14 +102,10 @@ class Store:
         paths = sorted(self._folder(history, number).glob("read/*.json"))
         return {path.stem: nbformat.from_dict(json.loads(path.read_bytes())) for path in paths}
 
-    def outputs(self, history: History, number: int) -> Outputs:
-        """Those of the attempt's last run, by notebook and cell number."""
-        path = self._folder(history, number) / "outputs.json"
-        stored = json.loads(path.read_bytes()) if path.exists() else {}
-        return {
-            name: {int(cell): nbformat.from_dict(shown) for cell, shown in cells.items()}
-            for name, cells in stored.items()
-        }
+    def executed(self, history: History, number: int) -> dict[str, Notebook]:
+        """The notebooks with the outputs of the attempt's last run."""
+        path = self._folder(history, number) / "executed.json"
+        return nbformat.from_dict(json.loads(path.read_bytes())) if path.exists() else {}
 
     def shown(self, history: History) -> Shown:
         path = self._layout.memo(history.student, history.assignment, "shown")

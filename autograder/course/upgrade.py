@@ -7,10 +7,12 @@ import json
 import re
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+import nbformat
 from nbgrader import api, utils
 from sqlalchemy.orm import Session
 
@@ -24,7 +26,7 @@ from autograder.course.store import Store
 from autograder.errors import InputError, Say
 from autograder.files import write_atomically
 from autograder.notebooks.reading import read_notebook
-from autograder.notebooks.records import Handout, Notebook
+from autograder.notebooks.records import Handout, Master, Notebook
 from autograder.notebooks.work import work_in
 from autograder.results import Status, SubmissionResult, from_json
 from autograder.submissions.attempts import content_of
@@ -90,7 +92,7 @@ class _Upgrade:
 
     def run(self, unfinished: bool) -> None:
         history, result = self._history, self._result
-        graded = self._read(self._layout.autograded(result.student, result.assignment or "_"))
+        graded = self._graded_notebooks()
         doubt = self._doubt()
         found_at = result.graded_at or datetime.now(UTC)
         if not history.attempts:
@@ -103,7 +105,7 @@ class _Upgrade:
         if has_result and not history.grading(1):
             fault = "" if result.key or result.tasks else result.message
             stored = replace(result, message=fault, warnings=())
-            self._store.add_grading(history, 1, Grading(stored, None), self._outputs(graded))
+            self._store.add_grading(history, 1, Grading(stored, None), graded)
         self._store.note_shown(history, Shown(1, int(has_result), held=is_open or not has_result))
 
     def _attempt(self) -> Attempt:
@@ -150,9 +152,14 @@ class _Upgrade:
                     grade.needs_manual_grade = False
         return is_open
 
-    def _read(self, folder: Path) -> dict[str, Notebook]:
+    def _graded_notebooks(self) -> dict[str, Notebook]:
+        """Without the banner that we put above their cells."""
+        folder = self._layout.autograded(self._result.student, self._result.assignment or "_")
         paths = [] if self._refused else sorted(folder.glob("*.ipynb"))
-        return {path.stem: json.loads(path.read_bytes()) for path in paths}
+        notebooks = {path.stem: nbformat.read(path, as_version=4) for path in paths}
+        for notebook in notebooks.values():
+            notebook.cells = [cell for cell in notebook.cells if cell.get("id") != "notices"]
+        return notebooks
 
     def _add(self, received: Received, graded: Mapping[str, Notebook]) -> None:
         result = self._result
@@ -163,14 +170,18 @@ class _Upgrade:
         files = {name: path for name, path in files_in(folder).items() if name != TIMESTAMP}
         if len(graded) == 1 and (own := files.get(result.file.rpartition("/")[2])):
             files[f"{next(iter(graded))}.ipynb"] = own  # Graded in place, under another name.
-        masters = self._sources.read(result.assignment)
+        masters: Mapping[str, Master] = {}
+        with suppress(InputError):
+            masters = self._sources.read(result.assignment)
         timed = {"any": ""} if any(is_timed(master.full) for master in masters.values()) else {}
         handout = Handout(result.assignment, {n: m.release for n, m in masters.items()}, timed)
         with tempfile.TemporaryDirectory() as temporary:
             read, work = {}, []
-            for name in sorted(graded.keys() & masters.keys()):
+            for name in sorted(n for n in masters if n in graded or f"{n}.ipynb" in files):
                 path = files.get(f"{name}.ipynb")
-                if not path or not _was_graded(path, graded[name], masters[name].release):
+                if not path or (
+                    name in graded and not _was_graded(path, graded[name], masters[name].release)
+                ):
                     # `nbgrader collect` has since put newer work there.
                     path = (
                         self._layout.autograded(result.student, result.assignment) / f"{name}.ipynb"
@@ -180,22 +191,10 @@ class _Upgrade:
                 read[name].write_text(json.dumps(notebook))
                 work.append(work_in(notebook, handout, name))
             content = content_of({f"{name}.ipynb": files[f"{name}.ipynb"] for name in read})
-            attempt = received.attempt.with_work(content, work, content_of({}))
+            attempt = received.attempt
+            if read:
+                attempt = attempt.with_work(content, work, content_of({}))
             self._store.add(self._history, replace(received, attempt=attempt), files, read)
-
-    def _outputs(self, graded: Mapping[str, Notebook]) -> dict[str, dict[int, list[Notebook]]]:
-        """Those of an ordinary assignment, without the banner that we put above its cells."""
-        if any(is_timed(m.full) for m in self._sources.read(self._result.assignment).values()):
-            return {}
-        return {
-            name: {
-                number: cell.get("outputs", [])
-                for number, cell in enumerate(
-                    (c for c in notebook["cells"] if c["id"] != "notices"), 1
-                )
-            }
-            for name, notebook in graded.items()
-        }
 
 
 def _was_graded(path: Path, graded: Notebook, release: Notebook) -> bool:
@@ -203,6 +202,6 @@ def _was_graded(path: Path, graded: Notebook, release: Notebook) -> bool:
         cells = read_notebook(path)[0].cells
     except InputError:
         return False
-    known = {"".join(cell["source"]).strip() for cell in (*graded["cells"], *release.cells)}
+    known = {cell.source.strip() for cell in (*graded.cells, *release.cells)}
     own = (c for c in cells if c.cell_type == "code" and not utils.is_locked(c))
     return all(cell.source.strip() in known for cell in own)

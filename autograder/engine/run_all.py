@@ -7,7 +7,6 @@ goes on to the student's last cell, to see where the answers are defined.
 
 import builtins
 import re
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -105,25 +104,29 @@ class RunAll(Generic[K]):
         end, program = self._end_of(task), self._program
         if program.starters is None or not (defined := self._defined_in(task)):
             return False
-        ran = [cell.source for cell in program.cells[:end]]
-        last = program.cells[defined[-1]].source
+        ran = [
+            cell.source.removesuffix(self._troubles[index].rest if index in self._troubles else "")
+            for index, cell in enumerate(program.cells[:end])
+        ]
         # The second test is for a definition that only running shows, such as one by %run.
-        return program.starters.is_untouched(task.id, ran) and bool(
-            definition_of(task.defines).search(last)
-        )
+        last = {statement.shape for statement in statements(ran[defined[-1]]) or ()}
+        starters = program.starters
+        return starters.is_untouched(task.id, ran) and bool(last & starters.own[task.id])
 
     def judged(self, task: Task, judge: Callable[[bool], TaskResult]) -> TaskResult:
         """`judge(whole)` judges the answer in `kernel(task, whole)`."""
         result = judge(False)
         if result.failure == UNDEFINED and self._end_of(task) < len(self._program.cells):
             result = judge(True)
-        if result.failure == "grader" or (result.correct and result.failure != "untouched"):
+        if result.failure == "grader" or (result.correct and not result.failure):
             return result
         troubles = [trouble for _, trouble in sorted(self._troubles.items())]
-        if doubts := [t for t in troubles if t.stopped and self._may_be_why(t, task, result)]:
+        causes = [t for t in troubles if definition_of(task.defines).search(t.rest)]
+        if doubts := [
+            t for t in causes + troubles if t.stopped and self._may_be_why(t, task, result)
+        ]:
             message = f"{result.message} {doubts[0]} That cell may be the cause."
             return replace(result, message=message, needs_review=True)
-        causes = [t for t in troubles if definition_of(task.defines).search(t.rest)]
         if result.failure in _MISSING:
             causes = causes or [t for t in troubles if not t.cell.given]
         return replace(result, message=f"{result.message} {causes[0]}") if causes else result
@@ -175,7 +178,6 @@ class RunAll(Generic[K]):
         if not (seconds := self._allowance(index)):
             failed = SideFailed("timeout", "was not run, since the cells above took too long")
             self._troubles[index] = _Trouble(cell, failed, stopped=True, fatal=True)
-        started = time.monotonic()
         try:
             if remember:
                 kernel.remember()
@@ -187,8 +189,9 @@ class RunAll(Generic[K]):
                 raise RuntimeError(f"A kernel ended between two cells: it {failed}") from failed
             if until and failed.statement >= until:
                 failed.statement = 1
-            report = CellReport([], failed, stopped=True, fatal=True)
-        self._took[index] = max(self._took.get(index, 0.0), time.monotonic() - started)
+            took = seconds if failed.kind == "timeout" else 0.0
+            report = CellReport([], failed, stopped=True, fatal=True, seconds=took)
+        self._took[index] = max(self._took.get(index, 0.0), report.seconds)
         if report.error and not cell.number:
             raise RuntimeError(f"The handout's set-up fails on this machine: it {report.error}")
         if report.error and (report.fatal or not earlier):
@@ -214,7 +217,7 @@ class RunAll(Generic[K]):
         if result.failure in _MISSING:
             return True
         ran = self._program.cells[: self._end_of(task)]
-        if result.failure == "untouched" or trouble.cell not in ran:
+        if result.correct or result.failure == "untouched" or trouble.cell not in ran:
             return False
         others = [c.source for c in ran if not c.given and c is not trouble.cell]
         others.append(trouble.cell.source.removesuffix(trouble.rest))

@@ -27,10 +27,6 @@ def counted(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}"
 
 
-def _figures(value: float) -> str:
-    return f"{value:.1f}" if value < 9.95 else f"{value:,.0f}"
-
-
 def trial(finding: "Finding") -> str:
     if finding.speedup is None or finding.low is None or finding.high is None:
         return f"Not tried: {finding.not_tried}." if finding.not_tried else ""

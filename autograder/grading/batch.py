@@ -140,6 +140,14 @@ def grade_class(order: Order, say: Say, progress: Progress) -> list[Final]:
         course = stack.enter_context(Course.open(order.course, catalog.task_ids(), say))
         wanted = (take_in if order.submissions else stored_work)(order, course, catalog, workspace)
         works, errors = _works(order, course, catalog, {id for _, id in wanted})
+        if order.submissions:  # What has changed has changed for the rest of the class too.
+            others = (h for h in course.histories() if h.assignment in works)
+            stale = [
+                h
+                for h in others
+                if (h.student, h.assignment) not in wanted and works[h.assignment].pending(h, ())
+            ]
+            wanted = {**wanted, **{(h.student, h.assignment): () for h in stale}}
         batch = _Batch(course, works, runners, start)
         for number, (final, unchanged) in enumerate(batch.finals(wanted), 1):
             progress(final, number, len(wanted), unchanged)

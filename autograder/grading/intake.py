@@ -31,6 +31,9 @@ def take_in(order: Order, course: Course, catalog: Catalog, workspace: Path) -> 
     roll = course.roll(histories)
     submissions = [roll.enrol(own) for own in _with_owner(order, source, found, roll)]
     in_place = source == course.path or source.is_relative_to(course.layout.all_submitted)
+    # Manual grades and new settings first, so that each change is told with its own reason.
+    keys = {(own.student, own.assignment) for own in submissions}
+    course.finals(sorted(keys & {(own.student, own.assignment) for own in histories}))
     numbers = receive(course.store, submissions, IN_PLACE if in_place else str(source))
     if source.is_file() and len(submissions) == 1 and not in_place:
         ((key, (number,)),) = numbers.items()
@@ -67,7 +70,7 @@ def _find(
     if order.assignment in catalog.problems:
         catalog.find(order.assignment)
     earlier = {
-        (attempt.lms_id, attempt.file.rpartition("/")[2]): attempt.slot or history.assignment
+        (attempt.lms_id, attempt.upload): attempt.slot or history.assignment
         for history in course.histories()
         for attempt in (received.attempt for received in history.attempts)
     }

@@ -12,11 +12,11 @@ from autograder.assignments.plans import AssignmentPlan
 from autograder.course.directory import Course
 from autograder.course.history import WHOLE, Grading, History, Received
 from autograder.course.ordinary import score_ordinary, with_outputs
-from autograder.course.store import Outputs
 from autograder.engine import scoring
 from autograder.engine.trial import new_seed
 from autograder.grading.orders import Order
 from autograder.notebooks.program import program_of
+from autograder.notebooks.records import Notebook
 from autograder.notebooks.structure import structure_warnings
 from autograder.results import Status, SubmissionResult, TaskResult
 from autograder.runners.devices import DeviceChoice
@@ -50,7 +50,8 @@ class Work(ABC):
 
     def pending(self, history: History, forced: Collection[int]) -> list[Pending]:
         found = []
-        for received in (r for r in history.attempts if not r.attempt.refusal):
+        # A course of the first release may have lost an attempt's notebook. Its result stands.
+        for received in (r for r in history.attempts if r.attempt.work):
             history = self._with_known_result(history, received)
             if reasons := self._reasons(
                 history.grading(received.number), received.number in forced
@@ -64,7 +65,8 @@ class Work(ABC):
     def store(self, pending: Pending, graded: Graded) -> None:
         history, number = pending.history, pending.received.number
         earlier = history.grading(number)
-        new = {task.id: task for task in self._tasks(pending, graded)}
+        executed = self._executed(pending, graded)
+        new = {task.id: task for task in self._tasks(pending, graded, executed)}
         kept = {t.id: t for t in (earlier.result.tasks if earlier else ()) if t.id in self.keys}
         tasks = tuple((kept | new)[id] for id in (new if WHOLE in self.keys else self.keys))
         keys, limits = dict(self.keys), dict(earlier.limits if earlier else {})
@@ -91,7 +93,7 @@ class Work(ABC):
         )
         reason = ", and ".join(dict.fromkeys(filter(None, pending.reasons.values())))
         grading = Grading(result, keys, {id: own for id, own in limits.items() if own}, reason)
-        self._course.store.add_grading(history, number, grading, graded.outputs)
+        self._course.store.add_grading(history, number, grading, executed)
 
     def _limits_reached(self, tasks: list[TaskResult], cells: Collection[str]) -> dict[str, float]:
         short = [task for task in tasks if task.score < task.max_score]
@@ -120,13 +122,13 @@ class Work(ABC):
         """Stores a result that needs no run: that of the same files, or one brought up to date."""
         store, number = self._course.store, received.number
         grading = own = history.grading(number)
-        outputs: Outputs = {}
+        executed: dict[str, Notebook] = {}
         for other in history.attempts:
             files = (other.attempt.content, other.attempt.files)
             if grading is None and files == (received.attempt.content, received.attempt.files):
-                grading, outputs = (
+                grading, executed = (
                     history.grading(other.number),
-                    store.outputs(history, other.number),
+                    store.executed(history, other.number),
                 )
         if grading is None:
             return history
@@ -137,7 +139,7 @@ class Work(ABC):
             result = grading.result
         grading = replace(grading, result=result)
         if grading != own:
-            store.add_grading(history, number, replace(grading, reason=""), outputs)
+            store.add_grading(history, number, replace(grading, reason=""), executed)
             return store.history(history.student, history.assignment)
         return history
 
@@ -170,7 +172,12 @@ class Work(ABC):
         """With warnings about the notebook."""
 
     @abstractmethod
-    def _tasks(self, pending: Pending, graded: Graded) -> tuple[TaskResult, ...]: ...
+    def _executed(self, pending: Pending, graded: Graded) -> dict[str, Notebook]: ...
+
+    @abstractmethod
+    def _tasks(
+        self, pending: Pending, graded: Graded, executed: Mapping[str, Notebook]
+    ) -> tuple[TaskResult, ...]: ...
 
 
 _FIRST_FAILURES = {"timeout": "timeout", "CellTimeoutError": "timeout", "memory": "memory"}
@@ -208,7 +215,13 @@ class TimedWork(Work):
         job = replace(self._blank_job, program=program, tasks=plans, files=read_files(files))
         return job, tuple(warnings)
 
-    def _tasks(self, pending: Pending, graded: Graded) -> tuple[TaskResult, ...]:
+    def _executed(self, pending: Pending, graded: Graded) -> dict[str, Notebook]:
+        notebooks = self._course.store.notebooks(pending.history, pending.received.number)
+        return {n: with_outputs(own, graded.outputs.get("", {})) for n, own in notebooks.items()}
+
+    def _tasks(
+        self, pending: Pending, graded: Graded, executed: Mapping[str, Notebook]
+    ) -> tuple[TaskResult, ...]:
         if graded.fault:
             return tuple(scoring.fault(plan.task, graded.fault) for plan in pending.job.tasks)
         return graded.tasks
@@ -236,8 +249,11 @@ class OrdinaryWork(Work):
         files = sources.support_files(history.assignment, store.files(history, number))
         return replace(self._blank_job, notebooks=notebooks, files=read_files(files)), ()
 
-    def _tasks(self, pending: Pending, graded: Graded) -> tuple[TaskResult, ...]:
-        if graded.fault:
-            return ()
+    def _executed(self, pending: Pending, graded: Graded) -> dict[str, Notebook]:
         notebooks = pending.job.notebooks.items()
-        return score_ordinary({n: with_outputs(own, graded.outputs[n]) for n, own in notebooks})[0]
+        return {name: with_outputs(own, graded.outputs.get(name, {})) for name, own in notebooks}
+
+    def _tasks(
+        self, pending: Pending, graded: Graded, executed: Mapping[str, Notebook]
+    ) -> tuple[TaskResult, ...]:
+        return () if graded.fault else score_ordinary(executed)[0]

@@ -16,7 +16,9 @@ Shape = tuple[object, ...]
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IGNORED_FIELDS = ("annotation", "returns", "type_comment", "kind", "ctx")
-_MAGIC_LINE = re.compile(r"^([ \t]*)(?:%%?[a-z]|!).*", re.MULTILINE)
+_MAGIC_LINE = re.compile(
+    r"^([ \t]*(?:\w[\w, ]{0,80}= *)?)(?:(?:%%?[a-z]|!(?!=)|\?).*|[\w.]+\?\??$)", re.MULTILINE
+)
 
 
 class Global(NamedTuple):
@@ -41,7 +43,7 @@ def statements(source: str) -> list[Statement] | None:
     try:
         # Old escapes such as "\d" would otherwise print warnings from the grader's own process.
         with warnings.catch_warnings(action="ignore"):
-            body = ast.parse(textwrap.dedent(_MAGIC_LINE.sub(r"\1pass", source))).body
+            body = ast.parse(textwrap.dedent(_MAGIC_LINE.sub(r"\1None", source))).body
         return [Statement(node, shape(node)) for node in body if not _does_nothing(node)]
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
@@ -61,13 +63,17 @@ def code_shape(source: str) -> Shape:
 
 def bound_by(node: ast.AST) -> set[str]:
     """The names that a top-level statement assigns, or whose attributes or items it assigns."""
-    if isinstance(node, _DEFINITIONS):
-        return {node.name}
-    if isinstance(node, ast.alias):
-        return {(node.asname or node.name).partition(".")[0]}
-    if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del) and (name := root_of(node)):
-        return {name}
-    return {name for child in ast.iter_child_nodes(node) for name in bound_by(child)}
+    names, pending = set(), [node]
+    for part in pending:
+        if isinstance(part, _DEFINITIONS):
+            names.add(part.name)
+        elif isinstance(part, ast.alias):
+            names.add((part.asname or part.name).partition(".")[0])
+        elif isinstance(getattr(part, "ctx", None), ast.Store | ast.Del) and root_of(part):
+            names.add(root_of(part))
+        else:
+            pending += ast.iter_child_nodes(part)
+    return names
 
 
 def root_of(node: Any) -> str:
@@ -100,7 +106,10 @@ def _tokens(node: Any, local: Mapping[str, int]) -> Iterator[object]:
                 yield from _tokens(item, local)
         return
     if not isinstance(node, ast.AST):
-        yield node if isinstance(node, str) else repr(node)
+        yield repr(node)
+        return
+    if isinstance(node, ast.Constant):
+        yield "Constant", repr(node.value)
         return
     yield type(node).__name__
     own = next((f for f in ("id", "arg", "name") if hasattr(node, f)), "")

@@ -28,7 +28,9 @@ def work_in(notebook: Notebook, handout: Handout, name: str) -> Work:
     for cell in notebook.cells:
         text = cell.source.strip()
         is_code = cell.cell_type == "code"
-        everything.append((code_shape(text) if is_code else text, cell.get("attachments")))
+        everything.append(
+            (code_shape(text) if is_code and handout.defines else text, cell.get("attachments"))
+        )
         if not text or text in given:
             continue
         if not handout.defines or not is_code or (found := statements(text)) is None:

@@ -83,8 +83,13 @@ def _cause(final: Final) -> str:
     if final.score is None:
         return final.cause
     short = [task for task in final.tasks if task.score < task.max_score]
-    causes = [f"`{task.id}`: {task.failure or outcome(task).lower()}" for task in short]
+    causes = [f"`{task.id}`: {_failure(task)}" for task in short]
     return "; ".join([*causes, lateness(final)] if final.late_penalty else causes)
+
+
+def _failure(task: TaskResult) -> str:
+    words = outcome(task).lower()
+    return f"{words} ({task.failure})" if outcome(task) == Outcome.WRONG and task.failure else words
 
 
 def _assignment(name: str, finals: list[Final]) -> _Assignment:

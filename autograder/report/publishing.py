@@ -7,8 +7,10 @@ from nbgrader import utils
 
 from autograder.course.directory import Course
 from autograder.course.final import NOT_SUBMITTED, Final
-from autograder.course.ordinary import is_missing, with_outputs
+from autograder.course.masters import is_timed
+from autograder.course.ordinary import is_missing
 from autograder.course.submitted import stamp
+from autograder.errors import InputError
 from autograder.files import write_atomically, write_if_changed
 from autograder.report.autograded import graded_notebook
 from autograder.report.classroom import class_report
@@ -45,29 +47,32 @@ def publish_student(course: Course, final: Final) -> None:
     shows = digest(result.attempt, result.graded_at, final.tasks, result.message, result.warnings)
     is_there = course.layout.autograded(*key).exists() or not result.graded_at
     if not (is_there and memo.exists() and memo.read_text() == shows):
-        _write_autograded(course, final)
-        write_atomically(memo, shows)
+        try:
+            _write_autograded(course, final)
+            write_atomically(memo, shows)
+        except InputError as error:  # A broken source must not keep a score from going out.
+            course.say(f"Warning: the graded notebook of {final.label} is not renewed. {error}")
 
 
 def _write_autograded(course: Course, final: Final) -> None:
     assert final.result and final.result.attempt
     folder, number = course.layout.autograded(final.student, final.assignment), final.result.attempt
     history, sources = course.store.history(final.student, final.assignment), course.sources
+    masters, store = sources.read(final.assignment), course.store
+    notebooks = store.executed(history, number)
+    if not notebooks or any(is_timed(master.full) for master in masters.values()):
+        # An ordinary assignment's notebooks were restored before they ran.
+        notebooks = sources.restored(
+            final.assignment, notebooks or store.notebooks(history, number)
+        )
+    if history.grading(number) and not notebooks:
+        return
     shutil.rmtree(folder, ignore_errors=True)
     if not history.grading(number):
         return
-    outputs, submitted = (
-        course.store.outputs(history, number),
-        course.store.notebooks(history, number),
-    )
-    if "" in outputs:  # A timed assignment's, by the numbers of the student's own cells.
-        submitted = {name: with_outputs(own, outputs[""]) for name, own in submitted.items()}
-    for name, notebook in sources.restored(final.assignment, submitted).items():
-        if not is_missing(notebook):
-            executed = with_outputs(notebook, outputs[name]) if name in outputs else notebook
-            master = sources.read(final.assignment)[name]
-            shown = graded_notebook(name, executed, master, final, course.layout.config)
-            write_atomically(folder / f"{name}.ipynb", json.dumps(shown, indent=1))
+    for name in (name for name in notebooks.keys() & masters if not is_missing(notebooks[name])):
+        shown = graded_notebook(name, notebooks[name], masters[name], final, course.layout.config)
+        write_atomically(folder / f"{name}.ipynb", json.dumps(shown, indent=1))
     handed_in = course.store.files(history, number)
     beside = sources.support_files(final.assignment, handed_in)
     # nbgrader would take any notebook there for one of the assignment's.

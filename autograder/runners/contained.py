@@ -1,5 +1,6 @@
 """Cells and sides that run in contained workers, while the clock stays in this process."""
 
+import re
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -32,7 +33,9 @@ class Contained:
         if server.setting.card:  # CUDA's libraries alone take gigabytes.
             limits = replace(limits, memory_mb=limits.memory_mb + 4096)
         # The task's code is the instructor's, whatever was handed in under the same name.
-        given = {**(files or {}), **code.files}
+        taken = {re.split("[./]", name)[0] for name in code.files if name.endswith(".py")}
+        own = {n: data for n, data in (files or {}).items() if re.split("[./]", n)[0] not in taken}
+        given = own | dict(code.files)
         with turns.shared(), ExitStack() as undo:
             scratch = undo.enter_context(server.scratch(given))
             worker = Worker(server, limits.beside(given), scratch, has_assignment=True)
@@ -47,7 +50,7 @@ class Contained:
             reply = self.worker.request({"do": "run_cell", "cell": own}, seconds=seconds)
             if not cell.given:
                 self.worker.check_limits()
-        return cell_report(reply.body)
+        return cell_report(reply.body, reply.seconds)
 
     def remember(self) -> None:
         with self._turns.shared():

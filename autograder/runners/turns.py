@@ -10,6 +10,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
+_mine = threading.local()
+"""The locks that this thread holds. Several slots can share a device."""
+
 
 @contextmanager
 def _locked(path: Path, alone: bool) -> Iterator[None]:
@@ -30,7 +33,6 @@ def _locked(path: Path, alone: bool) -> Iterator[None]:
 class Turns:
     def __init__(self, device: str) -> None:
         self._lock = Path(tempfile.gettempdir(), f"inside-fit-{device}.lock")
-        self._mine = threading.local()
 
     def shared(self) -> AbstractContextManager[None]:
         return self._turn(alone=False)
@@ -41,13 +43,13 @@ class Turns:
 
     @contextmanager
     def _turn(self, alone: bool) -> Iterator[None]:
-        if getattr(self._mine, "held", False):
+        if vars(_mine).get(str(self._lock)):
             yield
             return
         with ExitStack() as turn:
             # Without the queue, a steady stream of untimed work would keep a timing waiting.
             with _locked(self._lock.with_suffix(".queue"), alone=True):
                 turn.enter_context(_locked(self._lock, alone))
-            self._mine.held = True
-            turn.callback(setattr, self._mine, "held", False)
+            vars(_mine)[str(self._lock)] = True
+            turn.callback(vars(_mine).pop, str(self._lock))
             yield

@@ -1,5 +1,6 @@
 """Running a notebook's cells through IPython, as a kernel would."""
 
+import base64
 import io
 import os
 import re
@@ -51,7 +52,11 @@ class _Outputs:
         self._room["display"] = _MAX_DISPLAY_CHARACTERS
 
     def show(self, kind: str, data: dict[str, Any]) -> None:
-        text = {mime: value for mime, value in data.items() if isinstance(value, str)}
+        text = {
+            mime: base64.b64encode(value).decode() if isinstance(value, bytes) else value
+            for mime, value in data.items()
+            if isinstance(value, str | bytes)
+        }
         self._room["display"] -= 100 + sum(map(len, text.values()))
         if self._room["display"] > 0 or kind == "execute_result":
             self.kept.append({"output_type": kind, "data": text})

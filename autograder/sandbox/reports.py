@@ -37,6 +37,8 @@ class CellReport:
     """The process is gone."""
     bound: Mapping[str, bool] = field(default_factory=dict)
     """The watched names that the cell gave a new value, and whether that can be called."""
+    seconds: float = 0.0
+    """Without any wait for the machine."""
 
 
 def reported_failure(report: Any) -> SideFailed:
@@ -58,17 +60,17 @@ def error_output(name: str, text: str, where: str = "") -> Any:
     return new_output("error", ename=name, evalue=text, traceback=[line])
 
 
-def cell_report(said: Any) -> CellReport:
+def cell_report(said: Any, seconds: float = 0.0) -> CellReport:
     """From what `Cells.run` returns. Raises SideFailed for anything else."""
     try:
         outputs = [_output(output) for output in said["outputs"]]
         bound = {str(name): bool(value) for name, value in said["bound"].items()}
         if not (error := said["error"]):
-            return CellReport(outputs, bound=bound)
+            return CellReport(outputs, bound=bound, seconds=seconds)
         failed = reported_failure(error)
         failed.statement = max(1, int(error["statement"]))
         outputs.append(error_output(str(error["name"]), str(error["detail"]), failed.where))
-        return CellReport(outputs, failed, bool(error["stopped"]), bound=bound)
+        return CellReport(outputs, failed, bool(error["stopped"]), bound=bound, seconds=seconds)
     except (TypeError, KeyError, ValueError, AttributeError, OverflowError):
         raise SideFailed("error", "gave an output that can't be read") from None
 

@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -127,7 +128,9 @@ class OwnKernel:
     def run_cell(
         self, cell: Cell, until: int | None, watch: list[str], seconds: float
     ) -> CellReport:
-        return cell_report(self._ask("run_cell", cell, until, watch, seconds, seconds=seconds))
+        start = time.monotonic()
+        said = self._ask("run_cell", cell, until, watch, seconds, seconds=seconds)
+        return cell_report(said, time.monotonic() - start)
 
     def remember(self) -> None:
         self._ask("remember", seconds=self._seconds)

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -15,6 +15,7 @@ from autograder.submissions.inspection import inspect
 from autograder.submissions.layouts import Owners
 from autograder.submissions.listing import list_source
 from autograder.submissions.records import Found, Submission
+from autograder.submissions.slots import Earlier
 from autograder.submissions.sorting import Sorter
 
 
@@ -23,12 +24,9 @@ def find_submissions(
     handouts: Sequence[Handout],
     workspace: Path,
     only: str | None = None,
-    earlier: Mapping[tuple[str, str], str] | None = None,
+    earlier: Earlier | None = None,
 ) -> Found:
-    """Archives are unpacked under `workspace`, which must outlive the submissions' paths.
-
-    `earlier` has the course's attempts so far: (LMS id, file name) -> what each was handed in for.
-    """
+    """Archives are unpacked under `workspace`, which must outlive the submissions' paths."""
     by_id = {handout.assignment: handout for handout in handouts}
     if only is not None and only not in by_id:
         raise InputError(f"There is no assignment {only!r}. Choose from: {', '.join(by_id)}.")

@@ -7,6 +7,8 @@ from autograder.submissions.uploads import Upload
 
 Batch = tuple[str, ...]
 """The folder that holds a class's files."""
+Earlier = Mapping[tuple[str, int], str]
+"""A course's attempts so far: their LMS id and upload number -> what each was handed in for."""
 
 
 def _handed_in(uploads: Iterable[Upload]) -> dict[Batch, list[set[str]]]:
@@ -29,26 +31,23 @@ def usual_assignments(uploads: Iterable[Upload]) -> dict[Batch, str]:
     return usual
 
 
-def slots(uploads: Sequence[Upload], earlier: Mapping[tuple[str, str], str]) -> dict[Batch, str]:
+def slots(uploads: Sequence[Upload], earlier: Earlier) -> dict[Batch, str]:
     """For each batch that is for one assignment, which one.
 
     In a small class, the students who upload last week's notebook can be the majority. So in an
-    LMS's download, what the course has seen before comes first.
+    LMS's download, files that the course has seen come first, and then an assignment that is new
+    to it, if a third of the students handed that in.
     """
     found = usual_assignments(uploads)
     for batch, students in _handed_in(uploads).items():
-        own = [
-            u.hand_in
-            for u in uploads
-            if u.hand_in.batch == batch and u.hand_in.label.is_from_an_lms
-        ]
-        keys = [(hand_in.label.student.lms_id, hand_in.file.parts[-1]) for hand_in in own]
-        seen = Counter(earlier[key] for key in keys if key in earlier and key[0])
+        labels = [u.hand_in.label for u in uploads if u.hand_in.batch == batch]
+        keys = [(own.student.lms_id, own.upload) for own in labels if own.is_from_an_lms]
+        seen = Counter(earlier[key] for key in keys if key in earlier)
         new = set().union(*students) - set(earlier.values())
         if 2 * sum(len(names) > 1 for names in students) > len(students):
             found.pop(batch, None)  # Several downloads, unpacked into one folder.
         elif seen:
             found[batch] = seen.most_common(1)[0][0]
-        elif own and len(new) == 1:
+        elif keys and len(new) == 1 and 3 * sum(new <= own for own in students) >= len(students):
             found[batch] = new.pop()
     return found

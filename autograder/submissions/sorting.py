@@ -8,7 +8,7 @@ from autograder.notebooks.recognition import Match, Recogniser
 from autograder.notebooks.records import Handout
 from autograder.submissions.layouts import HandIn
 from autograder.submissions.listing import is_zip
-from autograder.submissions.slots import slots, usual_assignments
+from autograder.submissions.slots import Earlier, slots, usual_assignments
 from autograder.submissions.uploads import Upload
 
 
@@ -28,7 +28,7 @@ class Sorter:
         only: str | None,
         hand_ins: Sequence[HandIn],
         uploads: Sequence[Upload],
-        earlier: Mapping[tuple[str, str], str],
+        earlier: Earlier,
     ) -> None:
         self.skipped: list[str] = []
         self._handouts, self._recogniser, self._only = handouts, recogniser, only

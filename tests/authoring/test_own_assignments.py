@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from nbformat.v4 import new_code_cell
 
 from autograder.assignments.catalog import Catalog
 from autograder.assignments.plans import plan_assignment
@@ -17,7 +18,10 @@ from autograder.assignments.solutions import SampleAnswer
 from autograder.authoring import soundness
 from autograder.authoring.samples import answered, hand_in
 from autograder.engine import scoring
+from autograder.notebooks.program import program_of
 from autograder.results import Pair
+from autograder.runners.jobs import Job
+from autograder.sandbox.watch import Limits
 from autograder.timing.pairing import Comparison
 from tests.classroom import (
     FIRST,
@@ -215,3 +219,14 @@ def test_a_mistake_in_an_assignments_code_is_named_with_its_line(tmp_path):
         and "assignment.py, line 24" in done.stderr
         and "one of: numpy" in done.stderr
     )
+
+
+def test_a_fast_answer_in_a_stopped_cell_goes_to_review_and_names_that_cell(tmp_path, runners):
+    plan = new(tmp_path)
+    simulate_calibration(plan, reference=1)
+    made = answered(plan, {}, solved=False)
+    made.cells[1:1] = [new_code_cell("x = input()")]
+    made.cells.append(new_code_cell("import nowhere\ndef row_energies(x): return (x * x).sum(1)"))
+    job = Job("seed", Limits(), program_of(made, plan.handout)[0], plan.tasks)
+    (task,) = runners.grade(job).tasks
+    assert task.needs_review and f"Cell {len(made.cells)} was stopped" in task.message

@@ -3,12 +3,12 @@
 import ast
 
 import pytest
+from book_site.cache import stamped
+from book_site.downloads import plain_markdown
 
 from autograder import book
 from autograder.book import numbers
 from autograder.book.excerpts import quote
-from autograder.book.site.cache import stamped
-from autograder.book.site.downloads import plain_markdown
 
 SOURCE = '''
 class Other:

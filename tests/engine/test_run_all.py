@@ -180,7 +180,11 @@ def test_no_task_and_no_cell_can_tell_of_another_tasks_hidden_case(grade):
 
 
 def test_files_beside_the_notebook_are_there_but_cannot_replace_the_tasks_code(grade):
-    files = {"lib/mine.py": b"K = 42", "assignment.py": b"raise SystemExit"}
+    files = {
+        "lib/mine.py": b"K = 42",
+        "assignment.py": b"1 / 0",
+        "assignment/__init__.py": b"1 / 0",
+    }
     assert outcomes(grade(before=["%run lib/mine.py"], first=returning("K"), files=files)) == [6, 4]
 
 
@@ -241,6 +245,8 @@ STARTER = "def first_1(m):  # mine\n\n  r = given((m))\n  return r"
     ("source", "untouched"),
     [
         (STARTER, True),
+        (f"len?\nfiles = !ls\n{STARTER}", True),
+        (f"{STARTER}\ntimed = %timeit -o len('')\n{RIGHT}", False),
         (f"%%time\nimport math\nx = 1\nmath.floor(2)\n{STARTER}\n1 / 0", True),
         (f"{returning(0)}\n{STARTER}", True),
         (STARTER.replace("return r", "return m"), False),
@@ -249,7 +255,7 @@ STARTER = "def first_1(m):  # mine\n\n  r = given((m))\n  return r"
         (f"{STARTER}\nfirst_1.fast = True", False),
         (f"{STARTER}\ndef given(n): return 42", False),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_the_starter_is_known_whatever_its_layout_and_local_names(term, source, untouched):
     program, _ = program_of(made(term, source), term.plans[1].handout)

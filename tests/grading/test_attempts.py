@@ -68,6 +68,7 @@ def test_a_score_that_settled_a_review_does_not_follow_the_student_to_the_next_a
 def test_last_weeks_notebook_in_this_weeks_slot_needs_a_review_and_replaces_nothing(
     term, classmates
 ):
+    term.write("course/course.toml", RULES)
     first = {"ann_1_501_w.ipynb": term.notebook(), "bob_2_502_w.ipynb": term.notebook(1, 1)}
     term.grade(term.download("one", first))
     second = {"ann_1_601_w.ipynb": term.notebook(0, 0), "bob_2_602_w.ipynb": term.notebook()}
@@ -79,7 +80,7 @@ def test_last_weeks_notebook_in_this_weeks_slot_needs_a_review_and_replaces_noth
         assert {term.scores(2)[student] for student in ("ann_1", "bob_2")} == {"needs_review"}
     assert "--attempt 2" in term.rows()["bob_2"]["note"]
     term.run("pick", "bob_2", "--assignment", "week-1", "--attempt", "2")
-    assert term.scores()["bob_2"] == 10
+    assert term.scores()["bob_2"] == 9
 
 
 def test_a_first_attempt_in_the_wrong_slot_gets_no_points_without_a_review(term):
@@ -235,3 +236,30 @@ def test_a_score_of_stock_nbgrader_is_not_replaced_in_silence(term):
         book.db.commit()
     assert term.scores() == {"ann": 3}
     assert "from 3 to 10" in term.grade(term.download("a", {"ann.ipynb": term.notebook()})).stderr
+
+
+def test_a_resubmission_that_only_looks_the_same_counts_if_it_scores_more(real_term):
+    for upload, name in ((500, "m"), (600, "n")):
+        answer = f"def helper({name}): return 42\ndef first_1(k): return helper(n=k)"
+        files = {f"ann_1_{upload}_w.ipynb": real_term.notebook(answer)}
+        real_term.grade(real_term.download(name, files))
+    assert real_term.scores() == {"ann_1": 10}
+
+
+def test_one_students_file_does_not_decide_what_a_download_is_for(term):
+    def download(name, first, week):
+        return term.download(
+            name, {f"s_{n}_{first + n}_w.ipynb": term.notebook(week=week) for n in range(1, 5)}
+        )
+
+    term.grade(term.download("trial", {"me.ipynb": term.notebook()}))
+    term.write("one/early_9_509_w.ipynb", term.notebook(week=2))
+    term.grade(download("one", 500, week=1))
+    term.grade(download("two", 600, week=2))
+    assert [term.scores(week)["s_1"] for week in (1, 2)] == [10, 10]
+
+
+def test_code_that_is_very_deeply_nested_stops_nobody(term):
+    files = {f"s{n}.ipynb": term.notebook(second=f"x = {'1+' * n}1") for n in (1, 600, 900, 9000)}
+    term.grade(term.download("a", files))
+    assert set(term.scores().values()) == {6}

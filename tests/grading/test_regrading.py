@@ -106,3 +106,31 @@ def test_an_assignment_without_its_solution_waits_and_stops_no_other(term):
     term.edit("solutions/week-2/cases.toml", "size = 1", "")
     assert "must be a" in term.grade(term.download("in", files), status=2).stderr
     assert (term.scores(1), term.scores(2)) == ({"ann": 10}, {"ann": "needs_review"})
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [(CODE, "range(1)", "range(2)"), ("solutions/week-1/public/numbers.py", "42", "43")],
+    ids=["a loop", "another name"],
+)
+def test_a_change_is_seen_however_the_task_reaches_it(term, edit):
+    term.write("solutions/week-1/public/numbers.py", "def value(): return 42")
+    reaches = "from .numbers import value as own\nALL = []\nfor n in range(1): ALL.append(n)"
+    term.edit(CODE, "RIGHT = 42", f"{reaches}\nRIGHT = own() + sum(ALL)")
+    assert regraded_after(term, edit) == ["first_1", "second_1"]
+
+
+def test_a_change_reaches_the_students_of_earlier_downloads(term):
+    term.grade(term.download("first", {"ann.ipynb": term.notebook()}))
+    term.edit(CODE, "points=6", "points=5")
+    said = term.grade(term.download("late", {"bob.ipynb": term.notebook()})).stderr
+    assert (
+        "ann (week-1) from 10 to 9: it was graded again, since the task first_1 has changed" in said
+    )
+
+
+def test_hidden_cases_do_not_go_missing_in_silence(term, monkeypatch):
+    term.grade(term.download("in", {"ann.ipynb": term.notebook()}))
+    monkeypatch.setattr("autograder.bundled.SOLUTIONS", term.root / "solutions")
+    (term.root / "solutions/week-1/cases.toml").unlink()
+    assert "--solutions" in term.grade("in", status=2).stderr and term.scores() == {"ann": 10}

@@ -79,7 +79,7 @@ def test_its_results_are_redone_once_something_changes(old, jobs):
     settings = old / "course/course.toml"
     settings.write_text(settings.read_text().replace("points = 2", "points = 1"))
     command(old, "grade", "canvas")
-    assert [[plan.id for plan in job.tasks] for job in jobs] == [["eager_loop"]] * 2
+    assert [[plan.id for plan in job.tasks] for job in jobs] == [["eager_loop"]] * 4
 
 
 def test_work_that_was_collected_before_the_upgrade_is_not_taken_for_the_graded_one(old, jobs):
@@ -136,3 +136,11 @@ def test_its_calibrations_are_used(old, monkeypatch):
 def test_its_import_paths_work(path):
     module, names = path.split(":")
     assert set(names.split()) <= set(vars(importlib.import_module(f"autograder.{module}")))
+
+
+@pytest.mark.parametrize("lost", ["autograded", "submitted", "source"])
+def test_a_course_that_was_tidied_up_keeps_its_scores(old, jobs, lost):
+    shutil.rmtree(old / "course" / lost)
+    assert table(command(old, "export").stdout) == table((old / "grades.csv").read_text())
+    command(old, "grade", "canvas", "--force")
+    assert len(jobs) >= 2

@@ -28,3 +28,15 @@ def test_nothing_runs_beside_a_timing_and_untimed_work_runs_together(tmp_path, m
         list(threads.map(work, range(80)))
         assert sorted(threads.map(meet, range(2))) == [0, 1]
     assert beside_timings == [1] * 20
+
+
+def test_a_thread_that_has_a_device_alone_can_use_another_slot_on_it():
+    device = uuid.uuid4().hex
+
+    def nested():
+        with Turns(device).alone(), Turns(device).shared():
+            done.set()
+
+    done = threading.Event()
+    threading.Thread(target=nested, daemon=True).start()
+    assert done.wait(60)

@@ -9,7 +9,7 @@ from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.util import logging
 
-from autograder.book.site.executed import executed_notebook
+from book_site.executed import executed_notebook
 
 
 def _by_digest(notebook: nbformat.NotebookNode) -> dict[str, str | None]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from sphinx.application import Sphinx
 
-from autograder.book.site import alt_text, cache, downloads, maths
+from book_site import alt_text, cache, downloads, maths
 
 
 def _disconnect_thebe(app: Sphinx) -> None:

@@ -11,7 +11,7 @@ from sphinx.application import Sphinx
 from sphinx.util import logging
 
 from autograder.book.numbers import GLUE_PREFIX
-from autograder.book.site.executed import executed_notebook
+from book_site.executed import executed_notebook
 
 PREFACE = (
     "*A chapter of **Inside fit()**. To run it, install the `inside-fit` package. The bold numbers "

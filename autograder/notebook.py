@@ -1,0 +1,5 @@
+"""An earlier home of `autograder.check`."""
+
+from autograder import check
+
+__all__ = ["check"]
