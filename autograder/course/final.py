@@ -244,9 +244,10 @@ def _about_attempts(final: Final, choice: Choice, refused: bool) -> Iterator[ToD
             remedy += ", or give another number. Without `--attempt`, it lists them"
         yield ToDo(choice.doubt, f"{remedy}.", holds=True)
     for other in choice.misfiled if not choice.doubt else ():
+        pick = _command("pick", final, "--attempt", other.number)
         yield ToDo(
             f"{other.attempt.file} was handed in for {other.attempt.slot}, so it doesn't count.",
-            f"Review it. To count it as late work, run {_command('pick', final, '--attempt', other.number)}. "
+            f"Review it. To count it as late work, run {pick}. "
             f"To keep attempt {chosen.number}, pick that one.",
         )
 

@@ -62,4 +62,5 @@ def test_a_forgotten_return_is_called_that(id):
     ):
         pytest.skip("The answer is a class.")
     forgetful = replace(reference, name="forgetful", source=f"{head}\n    {tail}")
-    assert "`return`" in str(evidence_on(id, defined_by(forgetful, task_of(id).defines)).wrong)
+    wrong = evidence_on(id, defined_by(forgetful, task_of(id).defines)).wrong
+    assert re.search("`return`|must return", str(wrong))

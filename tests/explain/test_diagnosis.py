@@ -131,7 +131,12 @@ def test_text_and_html_show_the_finding_and_html_escapes_it():
     )
     report = Report("Slow.", [finding], 90.0, False, ["Not seen."], 10, 2, 3.0)
     for view in (str(report), report._repr_html_()):
-        for part in ("90 s", "del callbacks[0]", "4.00x (95% interval 3.50 to 4.50)", "Not seen."):
+        for part in (
+            "1.5 min",
+            "del callbacks[0]",
+            "4.00x (95% interval 3.50 to 4.50)",
+            "Not seen.",
+        ):
             assert part in view
     assert "&lt;b&gt;Plot" in report._repr_html_()
     assert [bar.get_width() for bar in report.figure().axes[0].patches] == [1.0]

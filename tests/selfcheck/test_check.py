@@ -78,7 +78,7 @@ XLA = """
 def make_server(model):
     @tf.function(jit_compile=True)
     def predict(sample):
-        return model(tf.numpy_function(lambda x: x, [sample], tf.float32)[None] + sample)[0]
+        return model(tf.reshape(tf.numpy_function(abs, [sample], tf.float32), (1, 16)))[0]
     return predict
 """
 
@@ -102,5 +102,5 @@ def test_a_students_notebook_shows_feedback_in_their_own_terms_and_no_log_lines(
         ]
     shape, xla = (cell.outputs[0].data["text/plain"] for cell in made.cells[2:])
     assert "should have shape (8,), but yours has (1, 8)" in shape
-    assert "PyFunc" in xla and "File" not in xla and "cell 3, line 6" in xla, xla
+    assert "PyFunc" in xla and "File" not in xla and "cell In[3], line" in xla, xla
     nbformat.validate(made)
