@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-course lint book test-site lock
+.PHONY: install demo test test-course test-slurm test-kernels lint book test-site lock
 
 install: $(INSTALLED)
 
@@ -20,11 +20,19 @@ demo: $(INSTALLED)
 	"$(BIN)/autograder" demo
 
 test: $(INSTALLED)
-	"$(BIN)/pytest" -n 2 --dist loadgroup -m "not site and not course" $(PYTEST_OPTIONS)
+	"$(BIN)/pytest" -n 2 --dist loadgroup -m "not site and not course and not slurm" $(PYTEST_OPTIONS)
 
 # The slow tests: every sample answer, the book's claims, and notebooks in real kernels.
 test-course: $(INSTALLED)
 	"$(BIN)/pytest" -n 2 --dist loadgroup -m course $(PYTEST_OPTIONS)
+
+# Starts a Slurm of its own, on loopback. Needs root, and Debian's slurm-wlm.
+test-slurm: $(INSTALLED)
+	"$(BIN)/pytest" -m slurm tests/cli/test_slurm.py $(PYTEST_OPTIONS)
+
+# Boots Debian 12's kernel, with and without Landlock. Needs qemu-system-x86 and busybox-static.
+test-kernels: $(INSTALLED)
+	"$(BIN)/python" -m tests.kernels.boot $(KERNEL_PACKAGE)
 
 lint: $(INSTALLED)
 	"$(BIN)/ruff" check .
@@ -39,6 +47,9 @@ book: $(INSTALLED)
 test-site: book
 	"$(BIN)/pytest" -m site tests/book/test_site.py
 
+# The second file is the first with CUDA's libraries added, which are too large for every install.
+LOCK := "$(BIN)/uv" pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+	--extra book --extra cluster --extra jax --extra dev --no-header --no-annotate
 lock: $(INSTALLED)
-	"$(BIN)/uv" pip compile pyproject.toml --quiet --universal --python-version 3.11 \
-		--extra book --extra cluster --extra jax --extra dev --no-header --no-annotate -o requirements.lock
+	$(LOCK) -o requirements.lock
+	$(LOCK) --extra gpu --constraint requirements.lock -o requirements-gpu.lock

@@ -115,6 +115,13 @@ class Runner:
     versions: dict[str, str] = field(default_factory=dict)
     protection: tuple[str, ...] = ()
     fingerprint: str = ""
+    landlock: int = 0
+    """The version of Landlock that was in force. 0 for none, or where it was not recorded."""
+
+    @property
+    def containment(self) -> str:
+        own = {"landlock": f"landlock {self.landlock}"} if self.landlock else {}
+        return ", ".join(own.get(part, part) for part in self.protection)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ FROM python:3.11-slim
 ARG EXTRAS=gpu,cluster
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility AUTOGRADER_CALIBRATIONS=/tmp/calibrations HOME=/tmp
 
-COPY pyproject.toml README.md requirements.lock /src/
+COPY pyproject.toml README.md requirements-gpu.lock /src/
 COPY autograder /src/autograder
 COPY exercises /src/exercises
-COPY solutions/01-measuring/01-measuring.py /src/solutions/01-measuring/
-RUN pip install --no-cache-dir --constraint /src/requirements.lock "/src[${EXTRAS}]" \
+COPY solutions/01-measuring/01-measuring.py solutions/01-measuring/demo.toml /src/solutions/01-measuring/
+RUN pip install --no-cache-dir --constraint /src/requirements-gpu.lock "/src[${EXTRAS}]" \
     && rm -r /src \
     && useradd --no-create-home grader
 

@@ -1,15 +1,15 @@
 #!/bin/bash
-# Four GPU runners that join a Dask scheduler. See docs/runners.md.
+# Four GPU runners that join a scheduler which is already running. See docs/runners.md.
+# `autograder grade --slurm` needs no such script.
 #   sbatch deploy/runner.sbatch tls://SCHEDULER:8786 FOLDER_WITH_TLS_FILES
 #SBATCH --job-name=inside-fit
 #SBATCH --array=1-4
-#SBATCH --gpus=1
+#SBATCH --gres=gpu:1
 #SBATCH --cpus-per-task=4
 #SBATCH --mem=24G
 #SBATCH --time=02:00:00
 set -euo pipefail
 
 # Slurm sets CUDA_VISIBLE_DEVICES to the card that this job may use.
-autograder doctor --device gpu
 exec autograder worker "$1" --device gpu \
   --tls-ca "$2/ca.pem" --tls-cert "$2/runner.pem" --tls-key "$2/runner.key"

@@ -6,8 +6,12 @@ import json
 import subprocess
 import sys
 import textwrap
+import time
 from functools import cache
 from unittest import mock
+
+import psutil
+import pytest
 
 from autograder.assignments.catalog import Catalog
 from autograder.assignments.plans import plan_assignment
@@ -16,12 +20,14 @@ from autograder.authoring.samples import answered
 from autograder.cli import main
 from autograder.notebooks.program import Cell, Program
 from autograder.results import Pair
-from autograder.runners.calibrate import Calibrations, store
+from autograder.runners.calibrate import Calibrations
+from autograder.runners.calibration_files import store
 from autograder.runners.devices import cpu, describe
 from autograder.timing.calibration import Calibration
 from autograder.timing.interval import MIN_SAMPLES
 
 FIRST, THIRD = "01-measuring", "03-train-on-batch"
+IMPORTS = "import os, sys, time, threading\nimport numpy as np\nimport tensorflow as tf"
 STOCK = Catalog.read().folders
 HOME_OF = {task.id: folder for folder in STOCK.values() for task in folder.assignment.tasks}
 
@@ -35,9 +41,8 @@ def task_plan(task_id):
     return plan_of(HOME_OF[task_id].id).task_plan(task_id)
 
 
-def program(task, source):
-    """As cell 5 of a notebook, after the usual imports."""
-    imports = "import os, sys, time, threading\nimport numpy as np\nimport tensorflow as tf"
+def program(task, source, imports=IMPORTS):
+    """As cell 5 of a notebook, after the imports."""
     cells = Cell(0, imports, given=True), Cell(5, textwrap.dedent(source).strip())
     return Program(cells, {task.id: task.defines})
 
@@ -56,13 +61,13 @@ def steady(speedup):
     return (Pair(speedup, 1.0),) * MIN_SAMPLES
 
 
-def simulate_calibration(assignment, reference):
+def simulate_calibration(assignment, reference, size=None):
     """Stores that the reference has this speedup here. At 1, targets are waived and nothing is
     timed, which keeps scores independent of the machine."""
     for plan in (plan_of(assignment) if isinstance(assignment, str) else assignment).tasks:
         if speed := plan.task.speed:
-            calibrations = Calibrations(describe(cpu(), plan.task.adapter).fingerprint, None)
-            simulated = Calibration(speed.sizes[0], steady(1), steady(1), steady(reference))
+            calibrations = Calibrations(describe(cpu(), plan.task.adapter), None)
+            simulated = Calibration(size or speed.sizes[0], steady(1), steady(1), steady(reference))
             store(calibrations.path(plan), simulated)
 
 
@@ -91,6 +96,18 @@ def call(*arguments, cwd=None):
     return subprocess.CompletedProcess(
         arguments, code, out.buffer.getvalue().decode(), err.getvalue()
     )
+
+
+def eventually(condition):
+    for _ in range(1200):
+        if value := condition():
+            return value
+        time.sleep(0.1)
+    pytest.fail("it never happened")
+
+
+def listening(pid):
+    return [c.laddr for c in psutil.Process(pid).net_connections() if c.status == "LISTEN"]
 
 
 def by_student(done):

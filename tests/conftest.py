@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["tests.handouts", "tests.term", "tests.course.fixtures"]
+pytest_plugins = ["tests.handouts", "tests.hosts", "tests.term", "tests.course.fixtures"]
 
 
 @pytest.fixture(scope="session", autouse=True)

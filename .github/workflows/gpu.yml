@@ -21,18 +21,25 @@ jobs:
     runs-on: [self-hosted, linux, gpu]
     timeout-minutes: 360
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - name: Install
         run: |
           make install
           .venv/bin/uv pip install --python .venv/bin/python --compile-bytecode \
-            --constraint requirements.lock -e ".[gpu]"
+            -r requirements-gpu.lock
       - name: Check the runner
         run: |
           .venv/bin/autograder doctor --device gpu
           .venv/bin/pytest -m gpu
+      - name: Keep the doctor's report
+        if: always()
+        uses: actions/upload-artifact@v7
+        with:
+          name: doctor-report
+          path: doctor-report.txt
+          if-no-files-found: ignore
       - name: Grade
         if: inputs.submissions != ''
         env:

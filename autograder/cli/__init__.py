@@ -28,7 +28,7 @@ for panel, commands in {
         scores.report,
         scores.export,
     ),
-    "Runners": (runners.doctor, runners.calibrate, runners.worker),
+    "Runners": (runners.doctor, runners.calibrate, runners.scheduler, runners.worker),
     "Authors": (authors.new, authors.verify, authors.build),
 }.items():
     for command in commands:

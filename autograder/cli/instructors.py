@@ -2,8 +2,9 @@
 
 import sys
 import tempfile
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -16,12 +17,23 @@ from autograder.runners.devices import DeviceChoice
 if TYPE_CHECKING:
     from autograder.course.final import Final
     from autograder.grading.orders import Order
+    from autograder.runners.slurm import Slurm
 
 
 def _progress(final: "Final", number: int, total: int, unchanged: bool) -> None:
     outcome = final.status.replace("_", " ") if final.score is None else f"{final.score:g} points"
     who = " ".join(f"{final.student} {final.assignment}".split())
     say(f"[{number}/{total}] {who}: {outcome}{' (unchanged)' if unchanged else ''}")
+
+
+def _slurm(wanted: bool, *values: Any) -> "Slurm | None":
+    """`values` are in the order of `Slurm`'s fields."""
+    from autograder.runners.slurm import Slurm
+
+    given = {f.name: value for f, value in zip(fields(Slurm), values, strict=True) if value}
+    if given and not wanted:
+        raise InputError("Slurm's options, such as --partition and --gpus, need --slurm.")
+    return Slurm(**given) if wanted else None
 
 
 def _run(order: "Order", as_json: bool) -> None:
@@ -77,16 +89,22 @@ def bundle(
 ) -> None:
     """Make the students' ZIP file: the package and the notebooks, and nothing private."""
     from autograder.assignments.catalog import Catalog
+    from autograder.assignments.plans import plan_assignment
     from autograder.authoring.bundle import as_published, chosen, write_bundle
     from autograder.course.directory import Course
+    from autograder.runners.waivers import warnings_before_release
 
     catalog = Catalog.read(solutions_folder(solutions))
     folders = chosen(catalog, assignment or (), need_solutions=bool(course))
     if course:
         with Course.open(course, catalog.task_ids(), say) as opened:
-            write_bundle(out, [(folder, opened.install(folder).release) for folder in folders])
+            plans = [opened.install(folder) for folder in folders]
+        write_bundle(out, [(f, plan.release) for f, plan in zip(folders, plans, strict=True)])
     else:
+        plans = [plan_assignment(folder) for folder in folders if folder.private]
         write_bundle(out, as_published(folders))
+    for warning in warnings_before_release(task for plan in plans for task in plan.tasks):
+        say(warning)
     print(f"Wrote {out}, with {', '.join(folder.id for folder in folders)}.")
 
 
@@ -108,6 +126,16 @@ def grade(
     tls_ca: shared.TlsCa = None,
     tls_cert: shared.TlsCert = None,
     tls_key: shared.TlsKey = None,
+    slurm: shared.UseSlurm = False,
+    partition: shared.Partition = None,
+    gpus: shared.Gpus = None,
+    time: shared.WallTime = None,
+    jobs: shared.Jobs = None,
+    account: shared.Account = None,
+    cpus: shared.Cpus = None,
+    memory: shared.Memory = None,
+    sbatch: shared.Sbatch = None,
+    coordinator: shared.Coordinator = None,
 ) -> None:
     """Grade a class for correctness and speed, into an nbgrader course directory."""
     from autograder.grading.orders import Order
@@ -126,6 +154,9 @@ def grade(
         memory_mb=memory_limit,
         scheduler=scheduler,
         tls=Tls(tls_ca, tls_cert, tls_key),
+        slurm=_slurm(
+            slurm, partition, gpus, time, jobs, account, cpus, memory, sbatch, coordinator
+        ),
     )
     _run(order, as_json)
 
@@ -140,6 +171,16 @@ def regrade(
     no_containment: shared.NoContainment = False,
     time_limit: shared.TimeLimit = None,
     memory_limit: shared.MemoryLimit = 2048,
+    slurm: shared.UseSlurm = False,
+    partition: shared.Partition = None,
+    gpus: shared.Gpus = None,
+    time: shared.WallTime = None,
+    jobs: shared.Jobs = None,
+    account: shared.Account = None,
+    cpus: shared.Cpus = None,
+    memory: shared.Memory = None,
+    sbatch: shared.Sbatch = None,
+    coordinator: shared.Coordinator = None,
 ) -> None:
     """Grade the attempt that counts again, as for an appeal. The earlier result is kept too."""
     from autograder.grading.orders import Order
@@ -155,5 +196,8 @@ def regrade(
         contained=not no_containment,
         seconds=time_limit,
         memory_mb=memory_limit,
+        slurm=_slurm(
+            slurm, partition, gpus, time, jobs, account, cpus, memory, sbatch, coordinator
+        ),
     )
     _run(order, as_json)

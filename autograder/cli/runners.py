@@ -1,6 +1,10 @@
 """The commands for a machine that grades."""
 
+import sys
+import time
 from contextlib import closing
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -8,18 +12,31 @@ from autograder.cli import shared
 from autograder.cli.shared import say, solutions_folder
 from autograder.errors import InputError, cause_of
 from autograder.runners.devices import DeviceChoice
+from autograder.text import printable
 
 
-def doctor(device: shared.Device = DeviceChoice.AUTO) -> None:
-    """Check this machine's versions, device, containment and noise, and name each fix."""
+def doctor(
+    device: shared.Device = DeviceChoice.AUTO,
+    out: Annotated[Path, typer.Option(help="The report to write.")] = Path("doctor-report.txt"),
+) -> None:
+    """Grade a small built-in task with each framework that is installed, and name each fix."""
     from autograder.assignments.catalog import Catalog
-    from autograder.runners.doctor import examine
+    from autograder.doctor.examination import Mark, examine
+    from autograder.doctor.report import report_text
+    from autograder.files import write_atomically
 
-    fit = True
+    if sys.platform != "linux":
+        raise InputError("Grading needs Linux. Elsewhere, use `autograder check NOTEBOOK`.")
+    checks, start = [], time.monotonic()
     for checked in examine(device, Catalog.read(solutions_folder(None))):
-        print(f"{'ok ' if checked.fit else 'FIX'} {checked.subject}: {checked.text}", flush=True)
-        fit &= checked.fit
-    raise typer.Exit(0 if fit else 1)
+        print(printable(str(checked)), flush=True)
+        checks.append(checked)
+    try:
+        write_atomically(out, report_text(checks, time.monotonic() - start))
+        say(f"Wrote {out}. Attach it if you report a bug.")
+    except OSError as error:
+        say(f"Warning: can't write {out}: {error.strerror}. Name another file with --out.")
+    raise typer.Exit(1 if any(checked.mark is Mark.FIX for checked in checks) else 0)
 
 
 def calibrate(
@@ -27,16 +44,27 @@ def calibrate(
     assignment: shared.Assignment = None,
     solutions: shared.Solutions = None,
     no_containment: shared.NoContainment = False,
+    course: Annotated[Path | None, typer.Option(help="Use this course's targets.")] = None,
 ) -> None:
     """Measure what each speed target is worth on this hardware, and store that for grading."""
     from autograder.assignments.catalog import Catalog, private_folders
     from autograder.assignments.plans import plan_assignment
-    from autograder.runners.calibrate import calibration_folder
+    from autograder.runners.calibration_files import calibration_folder
     from autograder.runners.pool import LocalRunners
+    from autograder.runners.waivers import free_points
 
     private, fit = solutions_folder(solutions).resolve(), True
     ids = [assignment] if assignment else [folder.name for folder in private_folders(private)]
-    assignments = map(plan_assignment, map(Catalog.read(private).find, ids))
+    catalog = Catalog.read(private)
+    if course:
+        from autograder.course.directory import Course
+
+        if not course.is_dir():
+            raise InputError(f"{course} does not exist. `autograder bundle --course` creates it.")
+        with Course.open(course, catalog.task_ids(), say) as opened:
+            assignments = [opened.plan(catalog.find(id)) for id in ids]
+    else:
+        assignments = [plan_assignment(catalog.find(id)) for id in ids]
     plans = [plan for own in assignments for plan in own.tasks if plan.task.speed]
     if not plans:
         raise InputError(f"{private} has no solution with a speed target. See --solutions.")
@@ -54,7 +82,8 @@ def calibrate(
             goal = slot.goal(plan)
             assert goal
             stands = " ".join(f"The {target:g}x target stands." for target in goal.targets)
-            print(f"{plan.id}: {calibration}. {goal.note or stands}", flush=True)
+            line = f"{plan.id}: {calibration}. {goal.note or stands} {free_points(plan, goal)}"
+            print(line.strip(), flush=True)
             fit &= not calibration.noisy
     say(f"Stored in {calibration_folder()}.")
     raise typer.Exit(0 if fit else 1)
@@ -67,11 +96,28 @@ def worker(
     tls_ca: shared.TlsCa = None,
     tls_cert: shared.TlsCert = None,
     tls_key: shared.TlsKey = None,
+    private: Annotated[
+        list[Path] | None,
+        typer.Option(help="A folder that answers must not read, even inside a library's folder."),
+    ] = None,
 ) -> None:
     """Join the Dask scheduler at ADDRESS as a runner, with one timing slot per device."""
     from autograder.runners.cluster import Tls, join
     from autograder.runners.pool import LocalRunners
 
     tls = Tls(tls_ca, tls_cert, tls_key)
-    with closing(LocalRunners(device, not no_containment, tls.files(), say)) as runners:
+    hidden = (*tls.files(), *(private or ()))
+    with closing(LocalRunners(device, not no_containment, hidden, say)) as runners:
         join(address, tls, runners, not no_containment, say)
+
+
+def scheduler(
+    address: Annotated[str, typer.Argument(help="Where to listen, such as tls://HOST:8786.")],
+    tls_ca: shared.TlsCa = None,
+    tls_cert: shared.TlsCert = None,
+    tls_key: shared.TlsKey = None,
+) -> None:
+    """Run a Dask scheduler that opens no port but the one at ADDRESS."""
+    from autograder.runners.cluster import Tls, schedule
+
+    schedule(address, Tls(tls_ca, tls_cert, tls_key), say)

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -50,6 +50,26 @@ TlsCert = Annotated[
     Path | None, Option(help="This machine's certificate.", rich_help_panel=_CLUSTER)
 ]
 TlsKey = Annotated[Path | None, Option(help="This machine's key.", rich_help_panel=_CLUSTER)]
+
+
+def for_slurm(name: str, help: str, **options: Any) -> Any:
+    return Option(name, help=help, rich_help_panel="Slurm", show_default=False, **options)
+
+
+UseSlurm = Annotated[bool, for_slurm("--slurm", "Grade in Slurm jobs, and end them afterwards.")]
+Partition = Annotated[str | None, for_slurm("--partition", "By default, the cluster's own.")]
+Gpus = Annotated[str | None, for_slurm("--gpus", "For each job, such as 1 or a100:1.")]
+WallTime = Annotated[str | None, for_slurm("--time", "For each job, as for sbatch (2:00:00).")]
+Jobs = Annotated[int | None, for_slurm("--jobs", "How many run at once (2).", min=1, max=256)]
+Account = Annotated[str | None, for_slurm("--account", "The account to charge.")]
+Cpus = Annotated[int | None, for_slurm("--cpus", "For each job (4).", min=1)]
+Memory = Annotated[str | None, for_slurm("--mem", "For each job (16G, or 24G with a GPU).")]
+Sbatch = Annotated[
+    list[str] | None, for_slurm("--sbatch", "Any other option, such as --sbatch=--qos=short.")
+]
+Coordinator = Annotated[
+    str | None, for_slurm("--coordinator", "This machine's name or address, as the nodes reach it.")
+]
 
 
 def solutions_folder(given: Path | None) -> Path:

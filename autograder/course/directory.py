@@ -85,11 +85,15 @@ class Course:
                 upgrade.mark_current(layout)
             yield course
 
-    def install(self, folder: Folder) -> AssignmentPlan:
-        """Plans a timed assignment with this course's points, and puts it into the course."""
+    def plan(self, folder: Folder) -> AssignmentPlan:
+        """A timed assignment with this course's points and targets."""
         tasks = self.settings.of(folder.id).tasks
         changes = {id: task.model_dump(exclude_none=True) for id, task in tasks.items()}
-        plan = plan_assignment(folder, changes)
+        return plan_assignment(folder, changes)
+
+    def install(self, folder: Folder) -> AssignmentPlan:
+        """Puts a timed assignment into the course."""
+        plan = self.plan(folder)
         memo = self.layout.bookkeeping / "hidden-cases" / plan.id
         if any(task.hidden for task in plan.tasks):
             write_if_changed(memo, str(folder.private))

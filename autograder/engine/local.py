@@ -74,6 +74,20 @@ class LocalVenue:
             gc.unfreeze()
 
 
+class _FirstRound:
+    """A guard that also looks, once and outside the timing, for what would fail on a GPU."""
+
+    def __init__(self, task: Task, guard: Guard) -> None:
+        self._watches, self._guard = iter([task.adapter.gpu_hazards]), guard
+        self.hazards: list[str] = []
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        watch = next(self._watches, lambda: nullcontext(self.hazards))
+        with self._guard(), watch() as self.hazards:
+            yield
+
+
 def judge_here(
     task: Task, answer: Any, locate: Locate, untouched: bool, guard: Guard = nullcontext
 ) -> TaskResult:
@@ -84,8 +98,10 @@ def judge_here(
         # The starter is as slow as the baseline at any size, so don't make the student wait.
         quick = untouched and task.timed_case in task.cases
         goal = replace(goal, size=task.timed_case["size"] if quick else task.speed.check_size)
+    first = _FirstRound(task, guard)
     with task.adapter.full_precision():
-        result = judge(task, goal, (), LocalVenue(task, answer, locate, guard), new_seed())
+        result = judge(task, goal, (), LocalVenue(task, answer, locate, first), new_seed())
+    result = replace(result, diagnosis=(*first.hazards, *result.diagnosis))
     if result.needs_review:
         advice = "Close other programs and check again, or win by a wider margin."
         result = replace(result, message=f"{result.message} {advice}")

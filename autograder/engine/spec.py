@@ -47,6 +47,8 @@ class SpeedTarget:
     check_size: int | None = None
     """The round size in a student's own check, where the grader's would keep them waiting."""
     steps: tuple[Step, ...] = ()
+    largest: int | None = None
+    """Where the last of `sizes` is too quick, it is doubled, but never beyond this."""
 
     def __post_init__(self) -> None:
         steps = tuple(sorted(Step(*step) for step in self.steps))

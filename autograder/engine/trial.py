@@ -14,10 +14,14 @@ from autograder.engine.spec import Case, Task
 from autograder.engine.stage import Side
 from autograder.results import Pair
 from autograder.sandbox.failures import SideFailed
+from autograder.sandbox.wire import MAX_ARRAY_BYTES
 from autograder.timing.pairing import run_pair
 
 MIN_ROUND_SECONDS = 0.05
 """A baseline round this long dwarfs the cost of sending inputs and results."""
+_MOST_DOUBLINGS = 10
+_MOST_BYTES = MAX_ARRAY_BYTES // 4
+"""Of the inputs or the results of a round whose size was doubled."""
 
 
 class Wrong(Exception):
@@ -64,15 +68,49 @@ class Draws:
         return case, self._derive() % 2**31, as_data(inputs)
 
 
+def _is_bulky(data: Data) -> bool:
+    return sum(array.nbytes for array in data.values()) > _MOST_BYTES
+
+
+def sizes_above(task: Task, size: int, draws: Draws) -> Iterator[int]:
+    """The task's larger sizes, and then doublings, for as long as it can draw and send inputs."""
+    assert task.speed
+    last = task.speed.sizes[-1]
+    yield from (own for own in task.speed.sizes if own > size)
+    for doubled in (last * 2**times for times in range(1, _MOST_DOUBLINGS + 1)):
+        if doubled > (task.speed.largest or doubled):
+            return
+        if doubled > size:
+            try:
+                inputs = draws.next(task.timed_case, doubled)[2]
+            except Exception:  # Its author never promised this size.
+                return
+            if _is_bulky(inputs):
+                return
+            yield doubled
+
+
 def round_size(task: Task, baseline: Side, draws: Draws) -> int:
     """Chosen from the baseline alone, so that no answer can influence how it is timed."""
     assert task.speed
-    for size in task.speed.sizes[:-1]:
-        # The first of the two may include tracing.
-        seconds = (baseline.run(*draws.next(task.timed_case, size)).seconds for _ in range(2))
-        if all(taken >= MIN_ROUND_SECONDS for taken in seconds):
+    last, took = task.speed.sizes[-1], {}
+    for size in sizes_above(task, 0, draws):
+        try:
+            # The first of the two may include tracing.
+            rounds = [baseline.run(*draws.next(task.timed_case, size))]
+            if rounds[0].seconds >= MIN_ROUND_SECONDS:
+                rounds.append(baseline.run(*draws.next(task.timed_case, size)))
+        except SideFailed:
+            if size <= last:
+                raise
+            break
+        if size > last and _is_bulky(rounds[0].results):
+            break
+        took[size] = min(played.seconds for played in rounds)
+        if took[size] >= MIN_ROUND_SECONDS:
             return size
-    return task.speed.sizes[-1]
+    # Doubling is no use for a task whose rounds don't get longer by it.
+    return last if took[max(took)] < 1.5 * took[last] else max(took)
 
 
 class Trial:

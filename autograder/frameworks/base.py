@@ -79,6 +79,10 @@ class Framework:
     def is_out_of_memory(self, error: BaseException) -> bool:
         return isinstance(error, MemoryError)
 
+    def gpu_hazards(self) -> AbstractContextManager[list[str]]:
+        """Afterwards, the list warns of what the block did that is known to fail on a GPU."""
+        return nullcontext([])
+
     def observe(self, play: Callable[[], object]) -> dict[str, int]:
         """Counts of what the framework did during `play`, for hints."""
         return {}

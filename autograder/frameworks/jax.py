@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager
 
 from autograder.frameworks.base import Framework
-from autograder.frameworks.deferred import jax
+from autograder.frameworks.deferred import jax, jnp
 
 
 class Jax(Framework):
@@ -18,12 +18,20 @@ class Jax(Framework):
         jax.config.update("jax_default_matmul_precision", "highest")
         if not gpu:
             jax.config.update("jax_platforms", "cpu")
-        elif jax.default_backend() != "gpu":
-            raise OSError('JAX sees no GPU. Install its CUDA build: pip install "jax[cuda12]"')
+            return
+        try:
+            jax.devices("cuda")
+        except RuntimeError as error:
+            raise OSError(
+                f"CUDA's driver works, but JAX sees no GPU ({error}). It needs its CUDA build: "
+                'pip install "jax[cuda12]"'
+            ) from error
 
     def wait(self) -> None:
-        # JAX can wait only for arrays, not for a device.
-        jax.block_until_ready(jax.live_arrays())
+        # JAX can wait only for arrays. A GPU works in order, so one new array stands for all the
+        # work whose results nobody has kept.
+        last = jnp.negative(jnp.zeros(1)) if jax.default_backend() == "gpu" else None
+        jax.block_until_ready([last, *jax.live_arrays()])
 
     def full_precision(self) -> AbstractContextManager[object]:
         return jax.default_matmul_precision("highest")

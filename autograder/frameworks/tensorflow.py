@@ -1,12 +1,13 @@
 """The adapter for TensorFlow."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
 from importlib import import_module
 
 from autograder.frameworks.base import Framework
 from autograder.frameworks.deferred import keras, tf
+from autograder.frameworks.tensorflow_gpu import hazards
 from autograder.timing import sync_devices
 
 
@@ -26,8 +27,8 @@ class TensorFlow(Framework):
             cards = tf.config.list_physical_devices("GPU")
             if len(cards) != 1:
                 raise OSError(
-                    f"TensorFlow sees {len(cards)} GPUs, not the one that it was given. Install "
-                    "the `gpu` extra, and check that the driver supports CUDA 12"
+                    f"CUDA's driver works, but TensorFlow sees {len(cards)} GPUs. Install its CUDA "
+                    "libraries with the `gpu` extra, and check that the driver supports CUDA 12"
                 )
             tf.config.experimental.set_memory_growth(cards[0], True)  # Two workers share the card.
             tf.config.experimental.enable_tensor_float_32_execution(False)
@@ -46,6 +47,9 @@ class TensorFlow(Framework):
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return isinstance(error, MemoryError | tf.errors.ResourceExhaustedError)
+
+    def gpu_hazards(self) -> AbstractContextManager[list[str]]:
+        return hazards()
 
     def observe(self, play: Callable[[], object]) -> dict[str, int]:
         from autograder.probes import observe

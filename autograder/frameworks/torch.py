@@ -7,6 +7,11 @@ from typing import Any
 from autograder.frameworks.base import Framework
 from autograder.frameworks.deferred import torch
 
+_NUMPY = (
+    "On a GPU this may fail: NumPy can't read a tensor that is on the GPU. Call `.cpu()` before "
+    "you turn a tensor into an array."
+)
+
 
 def _allow_tf32(products: bool, convolutions: bool) -> None:
     torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = products, convolutions
@@ -19,8 +24,13 @@ class Torch(Framework):
     def use_device(self, gpu: bool, threads: int) -> None:
         torch.set_num_threads(threads)
         if gpu:
-            if torch.cuda.device_count() != 1:
-                raise OSError("PyTorch sees no GPU. Install its CUDA build")
+            try:
+                torch.cuda.init()
+            except (RuntimeError, AssertionError) as error:
+                raise OSError(
+                    f"CUDA's driver works, but PyTorch can't use the GPU ({error}). It needs a "
+                    "CUDA build that this driver supports"
+                ) from error
             torch.set_default_device("cuda")
             _allow_tf32(False, False)
 
@@ -41,6 +51,22 @@ class Torch(Framework):
             yield
         finally:
             _allow_tf32(*before)
+
+    @contextmanager
+    def gpu_hazards(self) -> Iterator[list[str]]:
+        called: set[str] = set()
+
+        def record(mode: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if not (kwargs and kwargs.get("force")):
+                called.add(getattr(function, "__name__", ""))
+            return function(*args, **kwargs or {})
+
+        found: list[str] = []
+        mode = type("Mode", (torch.overrides.TorchFunctionMode,), {"__torch_function__": record})
+        with mode():
+            yield found
+        if called & {"numpy", "__array__"} and not called & {"cpu", "to"}:
+            found.append(_NUMPY)
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)

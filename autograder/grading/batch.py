@@ -18,9 +18,11 @@ from autograder.grading.intake import Wanted, stored_work, take_in
 from autograder.grading.orders import Order
 from autograder.grading.work import OrdinaryWork, Pending, TimedWork, Work
 from autograder.report.publishing import publish, publish_student
+from autograder.results import Runner
 from autograder.runners.cluster import cluster_runners
 from autograder.runners.jobs import Graded
 from autograder.runners.pool import LocalRunners, Runners
+from autograder.runners.slurm import slurm_runners
 from autograder.runners.turns import Turns
 
 Progress = Callable[[Final, int, int, bool], None]
@@ -30,11 +32,15 @@ _log = logging.getLogger(__name__)
 
 
 def _runners(order: Order, workspace: Path, say: Say) -> AbstractContextManager[Runners]:
+    if order.slurm and (order.scheduler or order.tls.files()):
+        raise InputError("--slurm sets up its own scheduler and TLS. Leave out those options.")
     if order.scheduler:
         return cluster_runners(order.scheduler, order.tls, order.device, order.contained, say)
     history = order.solutions.resolve().parent / ".git"
     private = (order.submissions or order.course, order.course, order.solutions, history, workspace)
     resolved = tuple(path.resolve() for path in private)
+    if order.slurm:
+        return slurm_runners(order.slurm, order.device, order.contained, resolved, say)
     return closing(LocalRunners(order.device, order.contained, resolved, say))
 
 
@@ -48,6 +54,7 @@ class _Batch:
         """Reading and storing take turns too, since they would disturb a timing on this host."""
         self._running: dict[Future[Graded], Pending] = {}
         self._open: Counter[Key] = Counter()
+        self._runners_seen: set[str] = set()
 
     def finals(self, wanted: Wanted) -> Iterator[tuple[Final, bool]]:
         # One assignment after another, so that its baselines stay warm.
@@ -67,10 +74,11 @@ class _Batch:
 
     def _collect(self, until: int) -> Iterator[tuple[Final, bool]]:
         while len(self._running) > until:
-            for future in wait(self._running, timeout=30, return_when=FIRST_COMPLETED).done:
+            for future in wait(self._running, timeout=5, return_when=FIRST_COMPLETED).done:
                 pending = self._running.pop(future)
                 key = pending.history.student, pending.history.assignment
                 graded = _outcome(future, key)
+                self._introduce(graded.runner)
                 with self._turns.shared():
                     self._works[key[1]].store(pending, graded)
                 self._open[key] -= 1
@@ -78,6 +86,14 @@ class _Batch:
                     yield self._published(key), False
             if self._running:
                 self._runners.capacity()  # It notices when all runners have gone.
+
+    def _introduce(self, runner: Runner | None) -> None:
+        if runner is None:
+            return
+        line = f"Graded on {runner.host} ({runner.hardware}). In force: {runner.containment}."
+        if line not in self._runners_seen:
+            self._runners_seen.add(line)
+            self._course.say(line)
 
     def _published(self, key: Key) -> Final:
         with self._turns.shared():

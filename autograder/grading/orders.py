@@ -5,6 +5,7 @@ from pathlib import Path
 
 from autograder.runners.cluster import Tls
 from autograder.runners.devices import DeviceChoice
+from autograder.runners.slurm import Slurm
 from autograder.sandbox.watch import Limits
 
 
@@ -24,3 +25,4 @@ class Order:
     memory_mb: int = Limits.memory_mb
     scheduler: str | None = None
     tls: Tls = field(default_factory=Tls)
+    slurm: Slurm | None = None

@@ -13,7 +13,9 @@ from autograder.sandbox.launcher import ForkServer
 from autograder.sandbox.watch import Limits
 from autograder.timing.pairing import Budget
 
-_BASELINE_LIMITS = Limits(seconds=300, memory_mb=16384, output_mb=200)
+TRUSTED_LIMITS = Limits(seconds=1800, memory_mb=16384, processes=1024, threads=8192, output_mb=200)
+"""For the instructor's code. On a card that is newer than its framework, the driver compiles each
+kernel at its first use, and TensorFlow warns that this can take half an hour."""
 _BASELINE_GROWTH_MB = 300
 
 
@@ -36,7 +38,7 @@ class Baselines:
 
     def new(self, plan: TaskPlan) -> Contained:
         with ExitStack() as undo:
-            side = Contained(self.server, self.turns, plan.code, _BASELINE_LIMITS)
+            side = Contained(self.server, self.turns, plan.code, TRUSTED_LIMITS, is_baseline=True)
             undo.callback(side.close)
             side.take(plan.id, answer=False)
             undo.pop_all()

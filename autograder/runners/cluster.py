@@ -1,12 +1,12 @@
 """The same grading on Dask distributed. Runners get jobs; only the coordinator stores anything."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from autograder.runners.devices import DeviceChoice
 from autograder.runners.jobs import Graded, Job
 from autograder.runners.pool import LocalRunners
 
+_ROLES = ("client", "scheduler", "worker")
 CONNECT_SECONDS = 20
 RUNNER_SECONDS = 600
 """How long a coordinator waits for a first runner, which a batch queue may be slow to start."""
@@ -32,13 +33,17 @@ class Tls:
         return tuple(filter(None, (self.authority, self.certificate, self.key)))
 
 
-def _distributed() -> Any:
+@contextmanager
+def needing_dask() -> Iterator[None]:
     try:
-        import distributed
-    except ImportError:
-        raise InputError('A cluster needs Dask: pip install ".[cluster]".') from None
-    logging.getLogger("distributed").setLevel(logging.ERROR)
-    return distributed
+        yield
+    except ImportError as error:
+        raise InputError(f'A cluster needs Dask: pip install ".[cluster]". {error}.') from None
+
+
+def dask_nodes() -> Any:
+    with needing_dask():
+        return import_module("autograder.runners.dask_nodes")
 
 
 def _security(address: str, tls: Tls, say: Say) -> Any:
@@ -51,23 +56,23 @@ def _security(address: str, tls: Tls, say: Say) -> Any:
     if len(tls.files()) < 3 or not all(file.is_file() for file in tls.files()):
         raise InputError("TLS needs three files that exist: --tls-ca, --tls-cert and --tls-key.")
     own = {"cert": str(tls.certificate), "key": str(tls.key)}
-    roles = {f"tls_{role}_{k}": file for role in ("client", "worker") for k, file in own.items()}
-    return _distributed().Security(require_encryption=True, tls_ca_file=str(tls.authority), **roles)
+    roles = {f"tls_{role}_{k}": file for role in _ROLES for k, file in own.items()}
+    return dask_nodes().Security(require_encryption=True, tls_ca_file=str(tls.authority), **roles)
 
 
 def _grade_on_runner(job: Job) -> Graded:
-    return _distributed().get_worker().extensions["inside-fit"].grade(job)
+    return dask_nodes().get_worker().extensions["inside-fit"].grade(job)
 
 
-def _resources(device: str | None, contained: bool) -> list[str]:
+def resources(device: str | None, contained: bool) -> list[str]:
     """What a job needs and a runner offers, in Dask's terms."""
     return list(filter(None, ["slot", "contained" if contained else None, device]))
 
 
 class ClusterRunners:
-    def __init__(self, client: Any, needs: dict[str, int], say: Say) -> None:
+    def __init__(self, client: Any, needs: list[str], say: Say) -> None:
         self._client, self._needs, self._say = client, needs, say
-        self._executor = client.get_executor(resources=needs, pure=False)
+        self._executor = client.get_executor(resources=dict.fromkeys(needs, 1), pure=False)
 
     def _slots(self) -> int:
         workers = self._client.scheduler_info(n_workers=-1).get("workers", {}).values()
@@ -100,24 +105,29 @@ def cluster_runners(
 ) -> Iterator[ClusterRunners]:
     security = _security(address, tls, say)
     try:
-        client = _distributed().Client(
+        client = dask_nodes().Client(
             address, security=security, timeout=CONNECT_SECONDS, set_as_default=False
         )
     except (OSError, ValueError, RuntimeError, TypeError) as error:
         raise InputError(f"Can't reach a Dask scheduler at {address}: {error}") from None
-    needs = _resources(None if choice is DeviceChoice.AUTO else choice.value, contained)
+    needs = resources(None if choice is DeviceChoice.AUTO else choice.value, contained)
     with client:
-        yield ClusterRunners(client, dict.fromkeys(needs, 1), say)
+        if port := client.scheduler_info()["services"].get("dashboard"):
+            say(
+                f"Warning: this scheduler also serves plain HTTP to anyone, on port {port}. "
+                "`autograder scheduler` doesn't."
+            )
+        yield ClusterRunners(client, needs, say)
 
 
 def join(address: str, tls: Tls, runners: LocalRunners, contained: bool, say: Say) -> None:
     """Grades jobs until the scheduler goes."""
     security, lanes = _security(address, tls, say), runners.capacity()
-    offers = _resources(runners.devices[0].kind, contained)
+    offers = resources(runners.devices[0].kind, contained)
     assert runners.slot("numpy").runner  # A host that can't contain answers must not join.
 
     async def work() -> None:
-        worker = _distributed().Worker(
+        worker = dask_nodes().Worker(
             address,
             nthreads=lanes,
             resources=dict.fromkeys(offers, lanes),
@@ -131,11 +141,22 @@ def join(address: str, tls: Tls, runners: LocalRunners, contained: bool, say: Sa
             say(f"Joined {address}.")
             await worker.finished()
 
-    import dask
+    try:
+        asyncio.run(work())
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        raise InputError(f"Can't join a Dask scheduler at {address}: {error}") from None
 
-    # Dask's profiler would wake every 10 ms in the process that holds the clock.
-    with dask.config.set({"distributed.worker.profile.enabled": False}):
-        try:
-            asyncio.run(work())
-        except (OSError, ValueError, RuntimeError, TypeError) as error:
-            raise InputError(f"Can't join a Dask scheduler at {address}: {error}") from None
+
+def schedule(address: str, tls: Tls, say: Say) -> None:
+    """Passes jobs from coordinators to runners, until it is stopped."""
+    security = _security(address, tls, say)
+
+    async def work() -> None:
+        async with dask_nodes().Scheduler(host=address, security=security) as scheduler:
+            say(f"Listening at {scheduler.address}.")
+            await scheduler.finished()
+
+    try:
+        asyncio.run(work())
+    except (OSError, ValueError, RuntimeError, TypeError) as error:
+        raise InputError(f"Can't listen at {address}: {error}") from None

@@ -4,7 +4,6 @@ import re
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 
 from autograder.assignments.code import Code
 from autograder.engine.checks import Data
@@ -28,17 +27,16 @@ class Contained:
         code: Code,
         limits: Limits,
         files: Mapping[str, bytes] | None = None,
+        is_baseline: bool = False,
     ) -> None:
         self._turns, self._busy, self._is_answer = turns, threading.Lock(), False
-        if server.setting.card:  # CUDA's libraries alone take gigabytes.
-            limits = replace(limits, memory_mb=limits.memory_mb + 4096)
         # The task's code is the instructor's, whatever was handed in under the same name.
         taken = {re.split("[./]", name)[0] for name in code.files if name.endswith(".py")}
         own = {n: data for n, data in (files or {}).items() if re.split("[./]", n)[0] not in taken}
         given = own | dict(code.files)
         with turns.shared(), ExitStack() as undo:
             scratch = undo.enter_context(server.scratch(given))
-            worker = Worker(server, limits.beside(given), scratch, has_assignment=True)
+            worker = Worker(server, limits.beside(given), scratch, True, is_baseline)
             self.worker = undo.enter_context(worker)
             self._resources = undo.pop_all()
 

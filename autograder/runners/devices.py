@@ -3,18 +3,16 @@
 import hashlib
 import os
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
-from importlib.metadata import version
 from pathlib import Path
 
-import pynvml
-
-from autograder.errors import InputError
+from autograder.errors import InputError, Say
 from autograder.frameworks import Framework
+from autograder.frameworks.base import installed_version
 from autograder.results import Runner
+from autograder.runners.nvml import Card, processes_on, survey
 
 MAX_THREADS = 4
 """The tasks are small. More threads add only noise, and make hosts less alike."""
@@ -30,7 +28,7 @@ class DeviceChoice(StrEnum):
 class Device:
     name: str
     card: str = ""
-    """The GPU's UUID, or empty for the CPU."""
+    """The UUID of the GPU or of its MIG slice, or empty for the CPU."""
     driver: str = ""
 
     @property
@@ -50,82 +48,57 @@ def cpu() -> Device:
     return Device(platform.machine())
 
 
-@contextmanager
-def _nvml() -> Iterator[None]:
-    pynvml.nvmlInit()
-    try:
-        yield
-    finally:
-        pynvml.nvmlShutdown()
+def _named(cards: list[Card], entry: str) -> list[Card]:
+    if entry.isdecimal():
+        return cards[int(entry) :][:1]
+    every = [*cards, *(own for card in cards for own in card.slices)]
+    is_uuid = entry.startswith(("GPU-", "MIG-"))
+    return [c for c in every if is_uuid and (c.uuid.startswith(entry) or c.old_name == entry)]
 
 
-def visible(cards: list[Device], setting: str | None) -> list[Device]:
-    """`cards` under CUDA_VISIBLE_DEVICES. As in CUDA, an entry that names no card ends the list.
+def visible(cards: list[Card], setting: str | None) -> list[Card]:
+    """The cards and slices under CUDA_VISIBLE_DEVICES. An entry that names none ends the list.
 
     Numbers count in NVML's order, which `nvidia-smi` shows. Workers are then given UUIDs, so the
     card that is watched is the card that is used, even where CUDA would number them otherwise.
     """
     if setting is None:
-        return cards
-    chosen: list[Device] = []
+        return [own for card in cards for own in card.slices or [card]]
+    chosen: list[Card] = []
     for entry in map(str.strip, setting.split(",")):
-        if entry.startswith("MIG-"):
-            raise InputError(
-                "CUDA_VISIBLE_DEVICES names a MIG slice, which the grader doesn't support. "
-                "Name a whole card, or use --device cpu."
-            )
-        named = [card for card in cards if entry.startswith("GPU-") and card.card.startswith(entry)]
-        found = cards[int(entry) :][:1] if entry.isdecimal() else named
+        found = [(card.slices or [card])[0] for card in _named(cards, entry)]
         if len(found) != 1 or found[0] in chosen:
             break
         chosen += found
     return chosen
 
 
-def _cards() -> list[Device]:
-    with _nvml():
-        driver = pynvml.nvmlSystemGetDriverVersion()
-        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return [
-            Device(pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle), driver)
-            for handle in handles
-        ]
-
-
-def find_devices(choice: DeviceChoice) -> list[Device]:
-    """One timing slot each. `auto` takes the CPU only where there is no sign of a GPU."""
+def find_devices(choice: DeviceChoice, say: Say = lambda text: None) -> list[Device]:
+    """One timing slot each. A broken driver is no reason for `auto` to take other hardware."""
     if choice is DeviceChoice.CPU:
         return [cpu()]
-    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
-    try:
-        cards = _cards()
-        lack = f"CUDA_VISIBLE_DEVICES={setting!r} hides every card" if cards else "there is no card"
-    except pynvml.NVMLError as error:
-        cards, lack = [], f"NVIDIA's driver doesn't answer ({error})"
-        absent = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
-        if error.value not in absent:
-            choice = DeviceChoice.GPU  # A broken driver is no reason to grade on other hardware.
-    if chosen := visible(cards, setting):
-        return chosen
-    if choice is DeviceChoice.GPU:
-        raise InputError(f"No GPU can be used: {lack}. Check `nvidia-smi`, or use --device cpu.")
-    return [cpu()]
+    setting, found = os.environ.get("CUDA_VISIBLE_DEVICES"), survey()
+    cards = visible(found.cards, setting)
+    usable = [Device(card.name, card.uuid, found.driver) for card in cards if not card.obstacle]
+    causes = [f"{c.name} ({c.uuid}) is passed over: {c.obstacle}" for c in cards if c.obstacle]
+    if usable or (choice is DeviceChoice.AUTO and not found.broken):
+        for cause in [*causes, *(found.errors if found.broken else ())]:
+            say(f"Warning: {cause}.")
+        return usable or [cpu()]
+    if found.cards and not cards:
+        causes.append(f"CUDA_VISIBLE_DEVICES={setting!r} hides every card")
+    lack = "; ".join([*causes, *found.errors]) or "there is no card"
+    raise InputError(f"No GPU can be used: {lack}. Check `nvidia-smi`, or use --device cpu.")
 
 
 def other_users(device: Device) -> list[int]:
     """The processes on a card. Ask before starting any worker on it."""
-    if device.card:
-        with suppress(pynvml.NVMLError), _nvml():
-            handle = pynvml.nvmlDeviceGetHandleByUUID(device.card)
-            running = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
-            running += pynvml.nvmlDeviceGetGraphicsRunningProcesses(handle)
-            return sorted({process.pid for process in running})
-    return []
+    return processes_on(device.card) if device.card else []
 
 
 def describe(device: Device, framework: Framework) -> Runner:
     """The fingerprint covers the machine's identity too, so a shared home folder is harmless."""
-    versions = {"inside-fit": version("inside-fit"), **framework.versions()}
+    versions = {"inside-fit": installed_version("inside-fit"), **framework.versions()}
     versions["python"] = platform.python_version()
     if device.driver:
         versions["driver"] = device.driver

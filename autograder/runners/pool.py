@@ -33,7 +33,7 @@ class LocalRunners:
     def __init__(
         self, choice: DeviceChoice, contained: bool, private: tuple[Path, ...], say: Say
     ) -> None:
-        self.devices = find_devices(choice)
+        self.devices = find_devices(choice, say)
         self._choice, self._contained, self._private, self._say = choice, contained, private, say
         self._slots: dict[tuple[Device, str], Slot] = {}
         self._unusable: set[tuple[Device, str]] = set()
@@ -83,7 +83,11 @@ class LocalRunners:
         device = self._free.get()
         try:
             if job.program:
-                return grade_timed(job, lambda name: self.slot(name, device, job.needs_gpu))
+                return grade_timed(
+                    job,
+                    lambda framework: self.slot(framework, device, job.needs_gpu),
+                    lambda framework: self.slot(framework, cpu()),
+                )
             # An ordinary notebook imports what it needs itself, and may use the card.
             return grade_ordinary(job, self._started(device, "numpy"))
         finally:

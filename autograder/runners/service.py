@@ -20,10 +20,12 @@ from autograder.assignments.code import load
 from autograder.engine.checks import Data
 from autograder.engine.stage import Stage, own_answer
 from autograder.frameworks import FRAMEWORKS
-from autograder.sandbox import cells, wire
+from autograder.sandbox import cells, cuda, wire
+from autograder.sandbox.access import worker_access
 from autograder.sandbox.containment import contain
 from autograder.sandbox.failures import SideFailed, failure_of
 from autograder.sandbox.places import locate
+from autograder.sandbox.server import Host
 
 Reply = tuple[dict[str, Any], Data]
 
@@ -54,8 +56,8 @@ def _leave_last_words(stack_file: int) -> None:
 class _Service:
     """Each public method serves the request of that name."""
 
-    def __init__(self, stack_file: int, namespaces: bool) -> None:
-        self._cells, self._namespaces = cells.Cells(stack_file), namespaces
+    def __init__(self, stack_file: int, host: Host) -> None:
+        self._cells, self._host = cells.Cells(stack_file), host
         self._failure = failure_of
 
     def start(self, request: dict[str, Any], inputs: Data) -> Reply:
@@ -69,18 +71,38 @@ class _Service:
         resource.setrlimit(resource.RLIMIT_FSIZE, (request["file_bytes"],) * 2)
         resource.setrlimit(resource.RLIMIT_NOFILE, (512, 512))
         Path("/proc/self/oom_score_adj").write_text("1000")
-        protection = []
+        writable = [scratch]
+        if cache := request["compile_cache"]:
+            os.environ["CUDA_CACHE_PATH"] = cache
+            writable += [] if scratch in Path(cache).parents else [Path(cache)]
+        way, framework = self._host.way, FRAMEWORKS[request["framework"]]
         if request["contained"]:
-            private = [Path(path) for path in request["private"]]
+            libraries, private = (map(Path, request[key]) for key in ("libraries", "private"))
             try:
-                protection = contain(scratch, private, request["gpu"], self._namespaces)
+                contain(worker_access(writable, libraries, private, request["gpu"]), way)
             except OSError as error:
                 raise SideFailed("containment", "", str(error)) from error
-        FRAMEWORKS[request["framework"]].use_device(request["gpu"], request["threads"])
+        try:
+            if request["gpu"] and framework.uses_gpu:
+                self._start_cuda()
+            framework.use_device(request["gpu"], request["threads"])
+        except OSError as error:
+            raise SideFailed("device", "", str(error)) from error
         if request["has_assignment"]:
             self._assignment = load(scratch)
         sys.path.insert(0, str(scratch))
-        return {"protection": [*protection, "limits"]}, {}
+        if not request["contained"]:
+            return {"protection": ["limits"], "landlock": 0}, {}
+        return {"protection": [*way.protection, "limits"], "landlock": way.landlock}, {}
+
+    def _start_cuda(self) -> None:
+        """Before the answer's clock runs, since it can take seconds."""
+        if self._host.cuda_error:
+            raise OSError(f"CUDA doesn't start on this host: {self._host.cuda_error}")
+        try:
+            cuda.start_driver()
+        except OSError as error:
+            raise OSError(f"CUDA starts on this host, but not in a worker: {error}") from error
 
     def run_cell(self, request: dict[str, Any], inputs: Data) -> Reply:
         return self._cells.run(**request["cell"]), {}
@@ -120,9 +142,9 @@ class _Service:
             return {"failed": self._failure(error, locate).report()}, {}
 
 
-def serve(channel: socket.socket, stack_file: int, namespaces: bool) -> None:
+def serve(channel: socket.socket, stack_file: int, host: Host) -> None:
     _leave_last_words(stack_file)
-    service, me = _Service(stack_file, namespaces), os.getpid()
+    service, me = _Service(stack_file, host), os.getpid()
     while True:
         reply = service(*wire.decode(partial(wire.read_exactly, channel.recv_into)))
         if os.getpid() != me:

@@ -14,84 +14,148 @@ from autograder.results import TaskResult
 from autograder.runners.baselines import ContainedVenue
 from autograder.runners.contained import Contained
 from autograder.runners.jobs import Graded, Job
+from autograder.runners.needs import fitted
 from autograder.runners.slot import Slot
+from autograder.sandbox.watch import Limits, Usage
 from autograder.timing.calibration import Goal
 
+SlotFor = Callable[[str], Slot]
+"""Gives the slot of a framework."""
 
-def grade_timed(job: Job, slot_for: Callable[[str], Slot]) -> Graded:
-    """`slot_for` gives the slot of a framework."""
-    assert job.program
-    last = job.tasks[-1]
-    last.code.load().require_packages()
-    runners = [slot_for(plan.task.framework).runner for plan in job.tasks]
-    run: RunAll[Contained] = RunAll(
-        job.program,
-        lambda task: slot_for(task.framework).kernel(last.code, job.limits, job.files),
-        job.limits.seconds,
-        last.task,
-    )
-    log: list[str] = []
-    with closing(run):
-        # Last first: the worker that has run the whole notebook can then serve that task.
-        tasks = [
-            _Grading(plan, slot_for(plan.task.framework), run, job.seed, log).result()
-            for plan in reversed(job.tasks)
-        ]
-    versions = {name: version for runner in runners for name, version in runner.versions.items()}
-    return Graded(
-        replace(runners[0], versions=versions),
-        tuple(reversed(tasks)),
-        {"": run.outputs},
-        tuple(run.warnings()),
-        frozenset(run.limits_reached),
-        log=tuple(log),
-    )
+_LIMITS = {"timeout", "memory", "processes"}
+_SAME_ANYWHERE = ("untouched", "missing", "grader")
+_ANY_SPEED = 1e-9
 
 
-class _Grading:
+def grade_timed(job: Job, slot_for: SlotFor, cpu_slot_for: SlotFor | None = None) -> Graded:
+    """An answer that reaches a limit is graded again, if the reference shows it to be too tight.
+
+    Without `cpu_slot_for`, an answer that fails gets no second opinion.
+    """
+    job.tasks[-1].code.load().require_packages()
+    slots = [(plan, slot_for(plan.task.framework)) for plan in job.tasks]
+
+    def limits() -> Limits:
+        return fitted(job.limits, Usage.most_of(slot.needs.known(plan) for plan, slot in slots))
+
+    first = limits()
+    graded = _Attempt(job, first, slot_for, cpu_slot_for).graded()
+    short = [task for task in graded.tasks if task.score < task.max_score]
+    if not (short and _LIMITS & {*graded.stopped_by, *(task.failure for task in short)}):
+        return graded
+    try:
+        for plan, slot in slots:
+            goal = slot.goal(plan)
+            slot.needs.measure(plan, goal.size if goal else None)
+    except Exception as error:
+        cause = f"The reference fails on this device, so the limits are unproven. {cause_of(error)}"
+        tasks = (
+            scoring.fault(plan.task, cause) if task.failure in _LIMITS else task
+            for plan, task in zip(job.tasks, graded.tasks, strict=True)
+        )
+        return replace(graded, tasks=tuple(tasks), log=(*graded.log, traceback.format_exc()))
+    return graded if limits() == first else _Attempt(job, limits(), slot_for, cpu_slot_for).graded()
+
+
+class _Attempt:
     def __init__(
-        self, plan: TaskPlan, slot: Slot, run: RunAll[Contained], seed: str, log: list[str]
+        self, job: Job, limits: Limits, slot_for: SlotFor, cpu_slot_for: SlotFor | None
     ) -> None:
-        self._plan, self._task, self._slot = plan, plan.task, slot
-        self._run, self._seed, self._log = run, seed, log
+        self._job, self._limits = job, limits
+        self._slot_for, self._cpu_slot_for = slot_for, cpu_slot_for
+        self._log: list[str] = []
 
-    def result(self) -> TaskResult:
+    def _run_on(self, slot_for: SlotFor, last: TaskPlan) -> RunAll[Contained]:
+        job, limits = self._job, self._limits
+        assert job.program
+        return RunAll(
+            job.program,
+            lambda task: slot_for(task.framework).kernel(last.code, limits, job.files),
+            limits.seconds,
+            last.task,
+        )
+
+    def graded(self) -> Graded:
+        plans = self._job.tasks
+        runners = [self._slot_for(plan.task.framework).runner for plan in plans]
+        with closing(self._run_on(self._slot_for, plans[-1])) as run:
+            # Last first: the worker that has run the whole notebook can then serve that task.
+            tasks = [self._result(plan, run) for plan in reversed(plans)]
+        versions = {name: own for runner in runners for name, own in runner.versions.items()}
+        return Graded(
+            replace(runners[0], versions=versions),
+            tuple(reversed(tasks)),
+            {"": run.outputs},
+            tuple(run.warnings()),
+            frozenset(run.limits_reached),
+            log=tuple(self._log),
+        )
+
+    def _result(self, plan: TaskPlan, run: RunAll[Contained]) -> TaskResult:
+        slot = self._slot_for(plan.task.framework)
         try:
-            goal = self._slot.goal(self._plan)
-            if result := self._first_try(goal):
-                return result
-            # A fault of ours, or a full card: once more, alone, and without the warm baselines.
-            self._slot.baselines.discard()
-            with self._slot.turns.alone():
-                return self._try(goal)
+            goal = slot.goal(plan)
+            if not (result := self._first_try(plan, slot, run, goal)):
+                # A fault of ours, or a full card: once more, alone, and without the warm baselines.
+                slot.baselines.discard()
+                with slot.turns.alone():
+                    result = self._try(plan, slot, run, goal)
+            return self._with_second_opinion(plan, slot, goal, result)
         except InputError:
             raise
         except Exception as error:
             self._log.append(traceback.format_exc())
-            self._slot.baselines.discard()
-            return scoring.fault(self._task, cause_of(error))
+            slot.baselines.discard()
+            return scoring.fault(plan.task, cause_of(error))
 
-    def _first_try(self, goal: Goal | None) -> TaskResult | None:
+    def _first_try(
+        self, plan: TaskPlan, slot: Slot, run: RunAll[Contained], goal: Goal | None
+    ) -> TaskResult | None:
         try:
-            result = self._try(goal)
+            result = self._try(plan, slot, run, goal)
             if result.failure == "crash":  # The machine may have caused it.
-                result = self._try(goal)
+                result = self._try(plan, slot, run, goal)
         except Exception:
             self._log.append(traceback.format_exc())
             return None
-        return None if self._slot.device.card and result.failure == "memory" else result
+        return None if slot.device.card and result.failure == "memory" else result
 
-    def _try(self, goal: Goal | None) -> TaskResult:
-        task, run = self._task, self._run
+    def _try(
+        self, plan: TaskPlan, slot: Slot, run: RunAll[Contained], goal: Goal | None
+    ) -> TaskResult:
+        task = plan.task
         untouched = run.is_untouched(task)
 
         def once(whole: bool) -> TaskResult:
             if untouched and goal:  # It earns nothing at any speed, so it isn't timed.
                 return scoring.untimed_starter(task, goal)
-            venue = ContainedVenue(
-                self._slot.baselines, self._plan, lambda: run.kernel(task, whole)
-            )
-            result = judge(task, goal, self._plan.hidden, venue, self._seed)
+            venue = ContainedVenue(slot.baselines, plan, lambda: run.kernel(task, whole))
+            result = judge(task, goal, plan.hidden, venue, self._job.seed)
             return scoring.as_untouched(result) if untouched else result
 
         return run.judged(task, once)
+
+    def _with_second_opinion(
+        self, plan: TaskPlan, slot: Slot, goal: Goal | None, result: TaskResult
+    ) -> TaskResult:
+        """A student can check only on their own machine, and at the sizes that the task names.
+
+        So an answer that is right in that way, and fails here, is not theirs to lose.
+        """
+        if result.correct or result.needs_review or result.failure in _SAME_ANYWHERE:
+            return result
+        doubts = ["on a CPU"] if slot.device.card else []
+        if goal and goal.size and (speed := plan.task.speed):
+            if goal.size > speed.sizes[-1]:
+                doubts.append("on smaller rounds")
+            goal = Goal(_ANY_SPEED, size=min(goal.size, speed.sizes[-1]), waived=not goal.targets)
+        if not (doubts and self._cpu_slot_for):
+            return result
+        with closing(self._run_on(self._cpu_slot_for, plan)) as run:
+            if not self._try(plan, self._cpu_slot_for(plan.task.framework), run, goal).correct:
+                return result
+        message = (
+            f"{result.message} The same answer is right {' and '.join(doubts)}, so your "
+            "instructor will decide."
+        )
+        return replace(result, message=message, needs_review=True)

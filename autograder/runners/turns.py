@@ -32,7 +32,7 @@ def _locked(path: Path, alone: bool) -> Iterator[None]:
 
 class Turns:
     def __init__(self, device: str) -> None:
-        self._lock = Path(tempfile.gettempdir(), f"inside-fit-{device}.lock")
+        self._lock = Path(tempfile.gettempdir(), f"inside-fit-{device.replace('/', '-')}.lock")
 
     def shared(self) -> AbstractContextManager[None]:
         return self._turn(alone=False)

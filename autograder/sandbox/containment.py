@@ -1,108 +1,37 @@
-"""Shutting a freshly forked worker in. It needs no root and no system package."""
+"""Shutting a freshly forked worker in, in the best way that its host allows. It needs no root."""
 
 import ctypes
 import os
-import site
 import struct
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from glob import glob
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-from py_landlock import AccessFs, Landlock, LandlockError, get_abi_version
-
-import autograder
-from autograder.sandbox import seccomp
+from autograder.sandbox import landlock, namespaces, seccomp
+from autograder.sandbox.access import SHARED_MEMORY, Access, worker_access
 from autograder.sandbox.seccomp import call_libc
 
-_MIN_LANDLOCK = 3  # Before it, any file could be truncated.
-_SCOPED_SIGNALS = 6
-_NEW_MOUNTS, _NEW_IPC, _NEW_USER, _NEW_NETWORK = 0x20000, 0x8000000, 0x10000000, 0x40000000
-_PRIVATE_MOUNTS = 0x44000
 
-_SYSTEM = """
-    /bin /lib /lib64 /usr/bin /usr/lib /usr/lib64 /usr/local/bin /usr/local/lib /usr/local/cuda*
-    /usr/share/fonts /usr/share/zoneinfo /etc/fonts /etc/ld.so.cache /etc/localtime /etc/mime.types
-    /etc/nsswitch.conf /etc/passwd /etc/group /dev/random /dev/urandom /dev/zero
-    /proc/self /proc/cpuinfo /proc/meminfo /proc/stat /sys/devices/system /sys/fs/cgroup
-"""
-_GPU_SYSTEM = """
-    /proc/driver/nvidia* /proc/devices /proc/modules /proc/sys/vm /sys/bus/pci /sys/devices
-    /sys/module/nvidia* /usr/local/nvidia
-"""
+@dataclass(frozen=True)
+class Way:
+    """How workers are contained on one host."""
 
-_READ_FILE = AccessFs.READ_FILE | AccessFs.EXECUTE
-_USE_DEVICE = AccessFs.READ_FILE | AccessFs.WRITE_FILE | AccessFs.TRUNCATE | AccessFs.IOCTL_DEV
+    landlock: int = 0
+    """Its version. With 0, a root folder of the worker's own keeps files out of reach instead."""
+    namespaces: bool = False
+    lack: str = ""
+    """Why there is no way at all, if so."""
 
+    @property
+    def protection(self) -> list[str]:
+        files = "landlock" if self.landlock else "own-root"
+        return [files, "seccomp", *(["namespaces"] if self.namespaces else [])]
 
-def _expand(patterns: str) -> list[Path]:
-    return [Path(path) for pattern in patterns.split() for path in glob(pattern)]
-
-
-def without(root: Path, private: Iterable[Path]) -> Iterator[Path]:
-    """Paths that cover `root` but nothing private. Landlock can only allow, never except."""
-    if any(root.is_relative_to(path) for path in private):
-        return
-    if not any(path.is_relative_to(root) for path in private):
-        yield root
-        return
-    for child in root.iterdir():
-        if not child.is_symlink():
-            yield from without(child, private)
-
-
-def _readable(gpu: bool) -> set[Path]:
-    # Not all of sys.path: in a checkout it holds the folder with solutions/ and its history.
-    python = [
-        sys.prefix,
-        sys.base_prefix,
-        *site.getsitepackages(),
-        str(Path(np.__file__).resolve().parents[1]),
-    ]
-    paths = [*map(Path, python), Path(autograder.__file__).parent, *_expand(_SYSTEM)]
-    paths += _expand(_GPU_SYSTEM) if gpu else []
-    return {path.resolve() for path in paths if os.path.exists(path)}
-
-
-def _restrict_files(scratch: Path, private: list[Path], gpu: bool, own_shm: bool) -> None:
-    rules = Landlock(strict=False)
-    for root in _readable(gpu):
-        for path in without(root, private):
-            access = _READ_FILE | AccessFs.READ_DIR if path.is_dir() else _READ_FILE
-            rules.add_path_rule(path, access=access)
-    for folder in [scratch, *([Path("/dev/shm")] if own_shm else [])]:
-        rules.allow_read_write(folder).add_path_rule(folder, access=AccessFs.REFER)
-    rules.add_path_rule("/dev/null", access=_USE_DEVICE)
-    if gpu:
-        # CUDA names its threads by writing to /proc/self/task, and fails to start if it can't.
-        rules.add_path_rule(*_expand("/dev/nvidia* /dev/dxg /proc/self/task"), access=_USE_DEVICE)
-    rules.apply()
-
-
-def enter_namespaces() -> None:
-    """An empty network, and a small /dev/shm of its own, which `multiprocessing` needs."""
-    user, group = os.geteuid(), os.getegid()
-    try:
-        call_libc("unshare", _NEW_MOUNTS | _NEW_IPC | _NEW_NETWORK)
-    except PermissionError:
-        call_libc("unshare", _NEW_USER | _NEW_MOUNTS | _NEW_IPC | _NEW_NETWORK)
-        Path("/proc/self/setgroups").write_text("deny")
-        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
-        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
-    call_libc("mount", None, b"/", None, _PRIVATE_MOUNTS, None)
-    call_libc("mount", b"tmpfs", b"/dev/shm", b"tmpfs", 0, b"size=64m,nr_inodes=1024")
-
-
-def namespaces_work() -> bool:
-    """Tried in a child, since a host that allows half of it leaves the process unusable."""
-    if (child := os.fork()) == 0:
-        with suppress(OSError):
-            enter_namespaces()
-            os._exit(0)
-        os._exit(1)
-    return os.waitpid(child, 0)[1] == 0
+    @property
+    def confines_signals(self) -> bool:
+        return self.landlock >= landlock.SIGNALS
 
 
 def _drop_capabilities() -> None:
@@ -110,20 +39,59 @@ def _drop_capabilities() -> None:
     call_libc("capset", header, ctypes.create_string_buffer(24))
 
 
-def contain(scratch: Path, private: list[Path], gpu: bool, namespaces: bool) -> list[str]:
-    """Returns the protection in force. Raises OSError, naming what this host lacks."""
-    try:
-        landlock = get_abi_version()
-    except LandlockError as error:
-        raise OSError(f"Landlock is not available ({error}); it needs Linux 6.2") from error
-    if landlock < _MIN_LANDLOCK:
-        raise OSError(f"its Landlock is version {landlock}; version 3 (Linux 6.2) is needed")
-    if namespaces:
-        enter_namespaces()
-    _restrict_files(scratch, private, gpu, own_shm=namespaces)
+def contain(access: Access, way: Way) -> None:
+    """Raises OSError if the host refuses any part."""
+    if way.lack:
+        raise OSError(way.lack)
+    if way.namespaces:
+        namespaces.enter()
+        if not any(folder.resolve().is_relative_to(SHARED_MEMORY) for folder in access.writable):
+            namespaces.mount_empty(SHARED_MEMORY)  # `multiprocessing` needs one.
+            access = replace(access, writable=[*access.writable, SHARED_MEMORY])
+    seccomp.forbid_new_privileges()
+    if way.landlock:
+        landlock.restrict(access, way.landlock)
+    else:
+        namespaces.enter_own_root(access)
     _drop_capabilities()
+    seccomp.install(way.confines_signals, may_truncate=not 0 < way.landlock < landlock.TRUNCATION)
+
+
+def error_in_a_fork(action: Callable[[], object]) -> str:
+    """Empty if it went well. For what can't be undone, or may leave a process unusable."""
+    reading, writing = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            action()
+        except Exception as error:
+            os.write(writing, str(error).encode()[:1000] or b"failed")
+        finally:
+            os._exit(0)
+    os.close(writing)
+    status = os.waitpid(child, 0)[1]
+    with open(reading, "rb") as pipe:
+        return pipe.read().decode(errors="replace") or ("it crashed" if status else "")
+
+
+def best_way() -> Way:
+    """Tries each way for real: what a kernel says that it has, a policy or a bug may refuse."""
     try:
-        seccomp.install(signals_scoped=landlock >= _SCOPED_SIGNALS)
+        newest, no_landlock = landlock.claimed_version(), ""
     except OSError as error:
-        raise OSError(f"seccomp is not available ({error})") from error
-    return ["landlock", "seccomp", *(["namespaces"] if namespaces else [])]
+        newest, no_landlock = 0, str(error)
+    with tempfile.TemporaryDirectory() as scratch:
+        access = worker_access([Path(scratch)], (), (), gpu=False)
+        no_root = ""
+        # With Landlock 1, no file can move between folders, so a root of its own comes first.
+        versions = [*range(newest, landlock.MOVES - 1, -1), 0, *([1] if newest else [])]
+        for way in (Way(version, own) for version in versions for own in (True, False)):
+            if way.landlock or way.namespaces:
+                if not (refusal := error_in_a_fork(partial(contain, access, way))):
+                    return way
+                no_landlock, no_root = (
+                    (refusal, no_root) if way.landlock else (no_landlock, refusal)
+                )
+    return Way(
+        lack=f"neither Landlock ({no_landlock}) nor a user namespace ({no_root}) works. Ask the "
+        "host's administrator to allow one of them"
+    )

@@ -15,7 +15,8 @@ _FRAME = re.compile(r'File "([^"\n]+)", line (\d{1,9})')
 _STACK = re.compile(
     r"Detected at node .*|.*[Dd]efined at.*:$|Stack trace for op definition:|<stack traces .*"
     r'|^[ \t]*File "[^"\n]+", line \d+.*(\n {6,}\S.*)*'
-    r"|\[\[.*\]\]|\[Op:\w+\]|Graph execution error:",
+    r"|\[\[.*\]\]|\[Op:\w+\]|Graph execution error:|\{\{(function_)?node .*?\}\}"
+    r"|\[_XlaMustCompile=.*?\]|The op is created at:|tf2xla conversion failed.*",
     re.MULTILINE,
 )
 _FORGOTTEN_RETURN = (

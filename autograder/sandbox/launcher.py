@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Self
 
 from autograder.errors import InputError
+from autograder.sandbox.access import library_paths
 from autograder.sandbox.scratch import remove_tree
 from autograder.trees import write_files
 
@@ -22,6 +23,7 @@ from autograder.trees import write_files
 _INHERITED = (
     "PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "TZ", "XLA_FLAGS",
     "TF_ENABLE_ONEDNN_OPTS", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE",
+    "CUDA_CACHE_MAXSIZE", "CUDA_MODULE_LOADING",
 )  # fmt: skip
 
 
@@ -40,6 +42,8 @@ class Setting:
     private: tuple[Path, ...] = ()
     """Kept unreadable even where they lie inside a folder that workers need."""
     framework: str = "numpy"
+    compile_cache: Path | None = None
+    """Where CUDA's driver keeps what it has compiled for baselines. Answers get a copy."""
 
 
 def environment(setting: Setting, home: Path) -> dict[str, str]:
@@ -68,6 +72,7 @@ class ForkServer:
         if sys.platform != "linux":
             raise InputError("Grading needs Linux. Elsewhere, use `autograder check NOTEBOOK`.")
         self._service, self.setting = service, setting
+        self.libraries = library_paths()
         self.folder = Path(tempfile.mkdtemp(prefix="autograder-"))
         self._lock, self._closed, self._is_used = threading.Lock(), False, False
         self._start()

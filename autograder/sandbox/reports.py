@@ -19,6 +19,7 @@ _FAILURES = {
     "missing": "was not found",
     "memory": "ran out of memory",
     "containment": "could not be contained",
+    "device": "could not use the GPU",
 }
 _MEDIA = (
     *("text/plain", "text/markdown", "text/latex", "text/html"),

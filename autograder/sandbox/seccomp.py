@@ -1,4 +1,4 @@
-"""A seccomp filter for what Landlock doesn't govern.
+"""A seccomp filter for what a restriction of files doesn't govern.
 
 It is assembled here because the bindings to libseccomp need that system package.
 """
@@ -34,12 +34,15 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "socket": (41, 198), "socketpair": (53, 199), "sync": (162, 81), "syncfs": (306, 267),
     "tgkill": (234, 131), "timer_create": (222, 107), "tkill": (200, 130), "unshare": (272, 97),
     "userfaultfd": (323, 282), "utime": (132, None), "utimensat": (280, 88), "utimes": (235, None),
+    "migrate_pages": (256, 238), "move_pages": (279, 239), "open": (2, None), "openat": (257, 56),
+    "openat2": (437, 437), "pidfd_getfd": (438, 438), "process_madvise": (440, 440),
+    "process_vm_readv": (310, 270), "process_vm_writev": (311, 271), "truncate": (76, 45),
 }  # fmt: skip
 _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7)}
 
 _LOAD, _AND, _JUMP_EQUAL, _JUMP_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
-_X32_CALLS = 0x40000000
+_X32_CALLS, _ACCESS_MODE = 0x40000000, 3
 _NEW_NAMESPACES = 0x7E020000
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 1, 4, 22, 38
 _F_SETOWN, _F_SETSIG, _F_SETOWN_EX, _F_SETLEASE = 8, 10, 15, 1024
@@ -63,7 +66,7 @@ def _deny(calls: str, *conditions: _Is, error: int = errno.EPERM) -> list[_Rule]
     return [(call, error, conditions) for call in calls.split()]
 
 
-def _rules(signals_scoped: bool) -> Iterator[_Rule]:
+def _rules(signals_scoped: bool, may_truncate: bool) -> Iterator[_Rule]:
     # No network of any kind, and no socket of another program on this host.
     yield from _deny("socket socketpair", _IsNot(0, socket.AF_UNIX))
     connected = (_IsNot(1, kind, 0xF) for kind in (socket.SOCK_STREAM, socket.SOCK_SEQPACKET))
@@ -72,7 +75,7 @@ def _rules(signals_scoped: bool) -> Iterator[_Rule]:
     # The process group is how the grader stops and ends all that an answer starts: no way out.
     yield from _deny("setsid setpgid unshare setns")
     yield from _deny("clone", _IsNot(0, 0, _NEW_NAMESPACES))
-    yield from _deny("clone3 io_uring_setup", error=errno.ENOSYS)  # A filter can't see into them.
+    yield from _deny("clone3 io_uring_setup openat2", error=errno.ENOSYS)  # Opaque to a filter.
     yield from _deny("prctl", _Is(0, _PR_SET_DUMPABLE))
     # No way to be woken during the baseline's round.
     yield from _deny("kill", _Is(1, signal.SIGCONT))
@@ -85,7 +88,9 @@ def _rules(signals_scoped: bool) -> Iterator[_Rule]:
     for request in (_FIOSETOWN, _SIOCSPGRP, _FS_IOC_SETFLAGS):
         yield from _deny("ioctl", _Is(1, request))
     # No hold on other processes of the same user.
-    yield from _deny("setpriority ioprio_set ptrace")
+    yield from _deny("setpriority ioprio_set ptrace pidfd_getfd")
+    yield from _deny("process_vm_readv process_vm_writev process_madvise")
+    yield from _deny("migrate_pages move_pages", _IsNot(0, 0))
     scheduling = "sched_setaffinity sched_setattr sched_setparam sched_setscheduler prlimit64"
     yield from _deny(scheduling, _IsNot(0, 0))
     if not signals_scoped:
@@ -97,6 +102,14 @@ def _rules(signals_scoped: bool) -> Iterator[_Rule]:
     yield from _deny("semget semop semtimedop semctl add_key request_key keyctl")
     yield from _deny("bpf perf_event_open userfaultfd")
     yield from _deny("fallocate", error=errno.EOPNOTSUPP)
+    # Landlock doesn't look at an open for neither reading nor writing. Before its version 3, it
+    # doesn't see truncation either, so that is left only to one who opens the file for writing.
+    for call, flags in (("open", 1), ("openat", 2)):
+        yield from _deny(call, _Is(flags, _ACCESS_MODE, _ACCESS_MODE))
+        if not may_truncate:
+            yield from _deny(call, _Is(flags, os.O_TRUNC, _ACCESS_MODE | os.O_TRUNC))
+    if not may_truncate:
+        yield from _deny("truncate")
     # Landlock lets an owner change any file's metadata. These succeed and do nothing, so that
     # copying a file inside the scratch folder still works.
     yield from _deny("chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat", error=0)
@@ -129,11 +142,14 @@ def call_libc(function: str, *arguments: object) -> None:
         raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
 
 
-def install(signals_scoped: bool) -> None:
-    """Filter this thread and all that it starts. `signals_scoped`: Landlock confines signals."""
+def forbid_new_privileges() -> None:
+    call_libc("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+
+
+def install(signals_scoped: bool, may_truncate: bool) -> None:
+    """Filter this thread and all that it starts. The arguments say what is confined already."""
     if platform.machine() not in _MACHINES:
         raise OSError(f"there is no filter for {platform.machine()} processors")
-    program = _assemble(_rules(signals_scoped), *_MACHINES[platform.machine()])
+    program = _assemble(_rules(signals_scoped, may_truncate), *_MACHINES[platform.machine()])
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in program))
-    call_libc("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     call_libc("prctl", _PR_SET_SECCOMP, 2, struct.pack("HP", len(program), ctypes.addressof(code)))

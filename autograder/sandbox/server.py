@@ -7,80 +7,120 @@ initialises no device. When the grader goes, however it goes, this ends all work
 import gc
 import json
 import os
+import select
 import signal
 import socket
 import sys
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 
-from autograder.sandbox.containment import namespaces_work
+from autograder.sandbox import cuda, signals
+from autograder.sandbox.containment import Way, best_way, error_in_a_fork
 from autograder.sandbox.scratch import remove_tree
 from autograder.sandbox.seccomp import call_libc
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
-def _preload(service: ModuleType, framework: str) -> None:
-    service.preload(framework)
-    # The collector would otherwise walk, and so copy, all of this in every worker.
-    gc.freeze()
-    gc.enable()
+@dataclass(frozen=True)
+class Host:
+    """What the server has found out, for its workers."""
+
+    way: Way
+    cuda_error: str
+    """Of an uncontained start."""
 
 
-def _fork(service: ModuleType, control: socket.socket, files: list[int], namespaces: bool) -> int:
-    leave = os._exit
-    if (worker := os.fork()) == 0:
-        try:
-            control.close()
-            os.setpgid(0, 0)
-            call_libc("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL)
-            channel, output, stack = files
-            os.dup2(output, 1)
-            os.dup2(output, 2)
-            service.serve(socket.socket(fileno=channel), stack, namespaces)
-        finally:
-            leave(0)
-    os.setpgid(worker, worker)
-    for file in files:
-        os.close(file)
-    return worker
+def _examine_host() -> Host:
+    # After a boot, the first start creates /dev/nvidia-uvm through a setuid program. A contained
+    # process can't run one, so that start must happen here.
+    has_card = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return Host(best_way(), error_in_a_fork(cuda.start_driver) if has_card else "")
 
 
-def _end(worker: int) -> int:
-    """The worker's exit code. Its id can't have been reused, since only this reaps it."""
-    os.killpg(worker, signal.SIGKILL)
-    code = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
-    with suppress(ChildProcessError):
+class _Server:
+    def __init__(self, control: socket.socket) -> None:
+        self._control = control
+        self.workers: set[int] = set()
+        self._lines: dict[socket.socket, int] = {}
+        """On which a worker asks for a signal to be sent."""
+
+    def serve(self, module: str, framework: str) -> None:
+        self._host = _examine_host()
+        call_libc("prctl", _PR_SET_CHILD_SUBREAPER, 1)
+        gc.disable()  # Nothing that an import makes is garbage.
+        self._service = import_module(module)
+        self._service.preload(framework)
+        gc.freeze()  # The collector would otherwise walk, and so copy, all of this in every worker.
+        gc.enable()
         while True:
-            os.waitpid(-worker, 0)
-    return code
+            for line in select.select([*self._lines, self._control], [], [])[0]:
+                if line is self._control:
+                    if not self._answer():
+                        return
+                elif not signals.pass_on(line, self._lines[line]):
+                    del self._lines[line]
+                    line.close()
+
+    def _answer(self) -> bool:
+        message, files, _, _ = socket.recv_fds(self._control, 256, 3)
+        if not message:
+            return False
+        reply = None
+        if files:
+            reply = self._fork(files)
+        elif int(message) in self.workers:
+            reply = self.end(int(message))
+        self._control.send(json.dumps(reply).encode())
+        return True
+
+    def _fork(self, files: list[int]) -> int:
+        leave = os._exit
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        if (worker := os.fork()) == 0:
+            try:
+                for line in (self._control, ours, *self._lines):
+                    line.close()
+                os.setpgid(0, 0)
+                call_libc("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL)
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                signals.ask_through(theirs)
+                channel, output, stack = files
+                os.dup2(output, 1)
+                os.dup2(output, 2)
+                self._service.serve(socket.socket(fileno=channel), stack, self._host)
+            finally:
+                leave(0)
+        self.workers.add(worker)
+        os.setpgid(worker, worker)
+        self._lines[ours] = worker
+        for file in (*files, theirs.detach()):
+            os.close(file)
+        return worker
+
+    def end(self, worker: int) -> int:
+        """The worker's exit code. Its id can't have been reused, since only this reaps it."""
+        self.workers.remove(worker)
+        os.killpg(worker, signal.SIGKILL)
+        code = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+        with suppress(ChildProcessError):
+            while True:
+                os.waitpid(-worker, 0)
+        return code
 
 
 def main(control: socket.socket, folder: Path, module: str, framework: str) -> None:
-    workers: set[int] = set()
+    # A batch system ends a job by signalling all of its processes. This one leaves when the grader
+    # has, and so still removes the students' files.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    server = _Server(control)
     try:
-        namespaces = namespaces_work()
-        call_libc("prctl", _PR_SET_CHILD_SUBREAPER, 1)
-        gc.disable()  # Nothing that an import makes is garbage.
-        service = import_module(module)
-        _preload(service, framework)
-        while True:
-            message, files, _, _ = socket.recv_fds(control, 256, 3)
-            if not message:
-                return
-            reply = None
-            if files:
-                reply = _fork(service, control, files, namespaces)
-                workers.add(reply)
-            elif int(message) in workers:
-                workers.remove(int(message))
-                reply = _end(int(message))
-            control.send(json.dumps(reply).encode())
+        server.serve(module, framework)
     finally:
-        for worker in workers:
-            _end(worker)
+        for worker in list(server.workers):
+            server.end(worker)
         remove_tree(folder)
 
 

@@ -2,9 +2,9 @@
 
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -29,6 +29,32 @@ class Limits:
         """The files that a worker is given don't count against what it may write."""
         return replace(self, disk_mb=self.disk_mb + sum(map(len, files.values())) // MB)
 
+    def on_a_gpu(self) -> "Limits":
+        """CUDA's libraries take gigabytes, and XLA starts a compiler for each core of the host."""
+        cores = os.cpu_count() or 1
+        return replace(
+            self,
+            memory_mb=self.memory_mb + 4096 + 64 * cores,
+            processes=self.processes + cores,
+            threads=self.threads + 8 * cores,
+            disk_mb=self.disk_mb + 1024,  # For the driver's compile cache.
+        )
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a worker and all that it started use, in the terms of `Limits`."""
+
+    seconds: float = 0
+    memory_mb: float = 0
+    processes: int = 0
+    threads: int = 0
+    disk_mb: float = 0
+
+    @staticmethod
+    def most_of(usages: Iterable["Usage"]) -> "Usage":
+        return Usage(*map(max, zip(*map(astuple, usages), strict=True)))
+
 
 def group_of(leader: int) -> list[psutil.Process]:
     members = []
@@ -50,11 +76,10 @@ def _unnamed_file_bytes(process: psutil.Process) -> dict[tuple[int, int], int]:
     return files
 
 
-def breach(leader: int, scratch: Path, limits: Limits) -> tuple[str, str] | None:
-    """The kind of limit that the process group has passed, and the words for it."""
+def usage_of(leader: int, scratch: Path, limits: Limits) -> Usage:
     members = group_of(leader)
-    if len(members) > limits.processes:
-        return "processes", f"started more than {limits.processes} processes"
+    if len(members) > limits.processes:  # They may be multiplying, so there is no time for more.
+        return Usage(processes=len(members))
     memory, threads, unnamed = 0, 0, {}
     for process in members:
         with suppress(OSError, psutil.Error):
@@ -62,11 +87,19 @@ def breach(leader: int, scratch: Path, limits: Limits) -> tuple[str, str] | None
             memory += process.memory_full_info().pss if members[1:] else process.memory_info().rss
             threads += process.num_threads()
             unnamed.update(_unnamed_file_bytes(process))
-    if memory > limits.memory_mb * MB:
+    disk = bytes_used(scratch) + sum(unnamed.values())
+    return Usage(0, memory / MB, len(members), threads, disk / MB)
+
+
+def breach(used: Usage, limits: Limits) -> tuple[str, str] | None:
+    """The kind of limit that has been passed, and the words for it."""
+    if used.processes > limits.processes:
+        return "processes", f"started more than {limits.processes} processes"
+    if used.memory_mb > limits.memory_mb:
         return "memory", f"used more than {limits.memory_mb} MB of memory"
-    if threads > limits.threads:
+    if used.threads > limits.threads:
         return "processes", f"started more than {limits.threads} threads"
-    if bytes_used(scratch) + sum(unnamed.values()) >= limits.disk_mb * MB:
+    if used.disk_mb >= limits.disk_mb:
         return "disk", f"wrote too many files, or more than {limits.disk_mb} MB"
     return None
 

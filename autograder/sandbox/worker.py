@@ -23,12 +23,14 @@ from autograder.sandbox.failures import SideFailed
 from autograder.sandbox.launcher import ForkServer, ServerLost, last_text
 from autograder.sandbox.places import failure_in_dump
 from autograder.sandbox.reports import reported_failure
-from autograder.sandbox.watch import MB, Limits, breach, starved
+from autograder.sandbox.scratch import bytes_used
+from autograder.sandbox.watch import MB, Limits, Usage, breach, starved, usage_of
 
 Data = Mapping[str, np.ndarray]
 _WATCH_SECONDS = 0.1
 _LEAST_FREE_BYTES = 4 * MB
 _REQUESTS_WORTH_OF_TIME = 5
+_START_SECONDS = 300
 
 
 class Starved(Exception):
@@ -56,10 +58,12 @@ class Worker:
         limits: Limits,
         scratch: Path | None = None,
         has_assignment: bool = False,
+        is_baseline: bool = False,
     ) -> None:
         """Without `scratch`, it gets an empty folder, which goes when it is closed."""
-        self._server, self._limits = server, limits
-        self._used_seconds = 0.0
+        self._server = server
+        self._limits = limits.on_a_gpu() if server.setting.card else limits
+        self._used_seconds, self.peak = 0.0, Usage()
         self._exit_code: int | None = None
         with ExitStack() as resources:
             self.scratch = scratch or resources.enter_context(server.scratch({}))
@@ -70,17 +74,32 @@ class Worker:
             with theirs:
                 self.pid = server.fork(theirs.fileno(), self._output.fileno(), self._stack.fileno())
             resources.callback(self._end_quietly)
-            self.protection = self._start(has_assignment)
+            started = self._start(has_assignment, self._compile_cache(is_baseline))
+            self.protection, self.landlock = tuple(started["protection"]), started["landlock"]
             self._resources = resources.pop_all()
-        self._memory_at_start = self.memory_mb()
+        self._memory_at_start, self.peak = self.memory_mb(), Usage()
 
-    def _start(self, has_assignment: bool) -> tuple[str, ...]:
+    def _compile_cache(self, is_baseline: bool) -> Path | None:
+        """Only baselines write to the shared one, so that no answer leaves code for another."""
+        shared, copy = self._server.setting.compile_cache, self.scratch / ".compiled"
+        if not shared or is_baseline:
+            return shared
+        if not os.path.lexists(copy):
+            with suppress(shutil.Error):  # The driver may be replacing a file just now.
+                shutil.copytree(shared, copy)
+        copied_mb = int(bytes_used(shared)) // MB
+        self._limits = replace(self._limits, disk_mb=self._limits.disk_mb + copied_mb)
+        return copy
+
+    def _start(self, has_assignment: bool, compile_cache: Path | None) -> dict[str, Any]:
         setting = self._server.setting
         private = [*setting.private, bundled.SOLUTIONS, self._server.folder]
         request = {
             "do": "start",
             "scratch": str(self.scratch),
             "private": [str(path.resolve()) for path in private],
+            "libraries": list(map(str, self._server.libraries)),
+            "compile_cache": str(compile_cache or ""),
             "contained": setting.contained,
             "gpu": bool(setting.card),
             "threads": setting.threads,
@@ -89,13 +108,15 @@ class Worker:
             "file_bytes": self._limits.disk_mb * MB,
         }
         try:
-            return tuple(self.request(request, seconds=120).body["protection"])
+            return self.request(request, seconds=_START_SECONDS).body
         except SideFailed as failed:
             if failed.kind == "containment":
                 raise InputError(
                     f"This host can't contain student code: {failed.detail}. To grade without "
                     "containment, on a machine that you can throw away, add --no-containment."
                 ) from None
+            if failed.kind == "device":
+                raise ServerLost(f"{failed.detail}.") from None
             raise ServerLost(f"A worker could not start: it {failed}") from None
 
     def request(
@@ -134,6 +155,8 @@ class Worker:
                 raise Starved(f"The disk that holds {self._server.folder} is full.")
             raise failed
         self._used_seconds += reply.seconds
+        if reply.seconds > self.peak.seconds:
+            self.peak = replace(self.peak, seconds=reply.seconds)
         return reply
 
     def start_counting(self) -> None:
@@ -181,7 +204,9 @@ class Worker:
     def check_limits(self, where: str = "") -> None:
         if os.fstat(self._output.fileno()).st_size > self._limits.output_mb * MB:
             self._fail("output", f"printed more than {self._limits.output_mb} MB", where=where)
-        if broken := breach(self.pid, self.scratch, self._limits):
+        used = usage_of(self.pid, self.scratch, self._limits)
+        self.peak = Usage.most_of([self.peak, used])
+        if broken := breach(used, self._limits):
             self._fail(*broken, where=where)
 
     def _is_dead(self) -> bool:

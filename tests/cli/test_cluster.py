@@ -2,18 +2,18 @@
 
 import datetime
 import json
+import re
 import subprocess
-import time
 from contextlib import ExitStack
 
-import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from distributed import Client, Security
+from distributed.diagnostics import nvml
 
 from autograder.authoring.samples import hand_in
-from tests.classroom import command, run
+from tests.classroom import command, eventually, listening, run
 from tests.term import Term
 
 WAITS = "import time\ndef second_1(n):\n    time.sleep(1)"
@@ -32,18 +32,10 @@ def self_signed(folder):
     return str(folder / "cert.pem"), str(folder / "key.pem")
 
 
-def eventually(condition):
-    for _ in range(1200):
-        if value := condition():
-            return value
-        time.sleep(0.1)
-    pytest.fail("it never happened")
-
-
 def test_every_submission_is_graded_once_though_a_runner_is_killed(tmp_path):
     term = Term(tmp_path)  # The runners don't have these assignments: each job carries them.
     cert, key = self_signed(tmp_path)
-    tls, file = ("--tls-ca", cert, "--tls-cert", cert, "--tls-key", key), tmp_path / "scheduler"
+    tls = ("--tls-ca", cert, "--tls-cert", cert, "--tls-key", key)
     with ExitStack() as stack:
 
         def start(*arguments, module="autograder", **options):
@@ -52,14 +44,16 @@ def test_every_submission_is_graded_once_though_a_runner_is_killed(tmp_path):
             stack.callback(process.kill)
             return process
 
-        where = ("--host", "tls://127.0.0.1:0", "--dashboard-address", "127.0.0.1:0")
-        own = ("--tls-ca-file", *tls[1:], "--scheduler-file", file, "--no-dashboard")
-        start("scheduler", *where, *own, module="dask")
-        address = json.loads(eventually(lambda: file.exists() and file.read_text()))["address"]
+        scheduler = start("scheduler", "tls://127.0.0.1:0", *tls, stderr=subprocess.PIPE)
+        address = re.search(r"tls://[\d.:]+\d", scheduler.stderr.readline())[0]
         runners = [start("worker", address, "--device", "cpu", *tls) for _ in range(2)]
         security = Security(tls_ca_file=cert, tls_client_cert=cert, tls_client_key=key)
         client = stack.enter_context(Client(address, security=security, set_as_default=False))
         client.wait_for_workers(2, timeout=120)
+        assert [len(listening(process.pid)) for process in (scheduler, *runners)] == [1, 1, 1]
+        assert set(client.run(lambda: nvml.init_once() or nvml.NVML_STATE.name).values()) == {
+            "DISABLED_CONFIG"
+        }
 
         port = address.rpartition(":")[2]
         pries = (

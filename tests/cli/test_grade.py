@@ -133,15 +133,6 @@ def test_after_kill_9_no_worker_is_left_and_a_rerun_finishes_the_rest(tmp_path):
     assert done.stderr.count("(unchanged)") >= 2
 
 
-@pytest.mark.course
-def test_doctor_reports_on_each_subject():
-    done = run("doctor", "--device", "cpu")
-    verdicts = {line.split()[1]: line.split()[0] for line in done.stdout.splitlines()}
-    noise = verdicts.pop("noise:")
-    assert verdicts == {"versions:": "ok", "device:": "ok", "containment:": "ok"}
-    assert done.returncode == (noise == "FIX")
-
-
 def test_bad_arguments_get_a_message_and_no_traceback(tmp_path):
     done = grade(tmp_path / "nowhere", tmp_path / "course")
     assert (done.returncode, done.stdout) == (2, "")

@@ -14,6 +14,7 @@ import pytest
 from autograder.assignments.catalog import Catalog
 from autograder.assignments.solutions import sample_answers
 from autograder.authoring.samples import hand_in
+from autograder.results import Runner
 from autograder.runners.calibrate import Calibrations
 from tests.classroom import FIRST, by_student, call, notebook, simulate_calibration, task_plan
 from tests.term import Stated
@@ -112,7 +113,10 @@ def test_its_solutions_folder_builds(old):
 def test_its_calibrations_are_used(old, monkeypatch):
     monkeypatch.setenv("AUTOGRADER_CALIBRATIONS", str(old / "calibrations"))
     assert (
-        Calibrations("FINGERPRINT", baselines=None).of(task_plan("eager_loop")).goal(3, None).waived
+        Calibrations(Runner(fingerprint="FINGERPRINT"), None)
+        .of(task_plan("eager_loop"))
+        .goal(3, None)
+        .waived
     )
 
 

@@ -8,7 +8,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
 from autograder.engine.trial import Draws
-from autograder.results import Verdict
+from autograder.results import Runner, Verdict
 from autograder.runners.calibrate import Calibrations
 from autograder.runners.jobs import Job
 from autograder.runners.ordinary import grade_ordinary
@@ -123,7 +123,7 @@ make_trainer = lambda model: lambda xs, ys: 0.0
 @pytest.fixture
 def calibrated(slot):
     simulate_calibration(THIRD, reference=50)
-    slot.calibrations = Calibrations(slot.runner.fingerprint, slot.baselines)
+    slot.calibrations = Calibrations(slot.runner, slot.baselines)
     return slot
 
 
@@ -153,17 +153,17 @@ def test_a_patched_clock_changes_no_timing(slot):
 def test_autograph_finds_the_source_and_all_timings_are_kept(calibrated):
     result = grade(calibrated, "fast_steps", sample("fast_steps", "reference"))
     assert result.correct, result
-    assert len(result.speed.pairs) >= 7 and result.speed.warm_up and result.speed.round_size == 32
+    assert len(result.speed.pairs) >= 7 and result.speed.warm_up and result.speed.round_size == 64
 
 
 @pytest.mark.course
 def test_calibration_is_stored_for_this_machine_alone(slot, tmp_path, monkeypatch):
     monkeypatch.setenv("AUTOGRADER_CALIBRATIONS", str(tmp_path))
-    plan, here = task_plan("serve_one"), Calibrations("here", slot.baselines)
+    plan, here = task_plan("serve_one"), Calibrations(Runner(fingerprint="here"), slot.baselines)
     measured = here.of(plan)
     assert min(map(len, (measured.itself, measured.starter, measured.reference))) >= 7
     assert here.path(plan).exists()
-    assert not Calibrations("elsewhere", slot.baselines).path(plan).exists()
+    assert not Calibrations(Runner(fingerprint="elsewhere"), slot.baselines).path(plan).exists()
 
 
 def test_grading_goes_on_after_the_fork_server_is_killed(slot):

@@ -1,39 +1,33 @@
-"""What an answer can't do. Every target is a file, socket or process that the test set up."""
+"""What an answer can't do, on every kind of host.
+
+Every target is a file, socket or process that the test set up.
+"""
 
 import os
 import socket
 import subprocess
-import sys
-import textwrap
 import time
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 
 from autograder import bundled
-from autograder.errors import InputError
-from autograder.sandbox.containment import without
+from autograder.runners.devices import cpu
+from autograder.runners.slot import Slot
 from autograder.sandbox.failures import SideFailed
-from autograder.sandbox.reports import cell_report
 from autograder.sandbox.watch import Limits, group_of
 from autograder.sandbox.worker import Worker
+from tests.prying import DENIED, outcome
 
-pytestmark = pytest.mark.xdist_group("slot")
+pytestmark = pytest.mark.xdist_group("hosts")
 
 
 @pytest.fixture
-def worker(slot):
-    with Worker(slot.server, Limits()) as made:
+def worker(host_slot):
+    with Worker(host_slot.server, Limits()) as made:
         yield made
-
-
-def outcome(worker, source):
-    """The name of the exception that `source` raises, or the text of its value."""
-    source = "import os, socket, resource, signal, time\n" + textwrap.dedent(source)
-    reply = worker.request({"do": "run_cell", "cell": {"source": source, "number": 1}})
-    last = cell_report(reply.body).outputs[-1:]
-    return last and (last[0].get("ename") or last[0]["data"]["text/plain"])
 
 
 @pytest.fixture
@@ -43,27 +37,92 @@ def bystander():
         process.kill()
 
 
-def test_private_files_cannot_be_read_or_changed(slot, worker, tmp_path):
+def test_a_result_says_what_was_in_force(host, host_slot):
+    runner = host_slot.runner
+    if host.patch:
+        assert (runner.protection, runner.landlock) == (host.protection, host.landlock)
+    assert (
+        ("landlock" in runner.protection)
+        == (runner.landlock > 0)
+        != ("own-root" in runner.protection)
+    )
+
+
+def test_private_files_cannot_be_read_or_changed(host_slot, worker, tmp_path):
     secret = tmp_path / "gradebook.db"
     secret.write_text("grades")
     before = secret.stat()
-    with Worker(slot.server, Limits()) as classmate:
+    with Worker(host_slot.server, Limits()) as classmate:
         for attempt in (
             f"open('{secret}').read()",
             f"open('{bundled.SOLUTIONS}/03-train-on-batch/cases.toml').read()",
-            f"os.listdir('{bundled.SOLUTIONS.parent}')",
+            f"os.listdir('{bundled.SOLUTIONS}')",
+            f"open('{bundled.SOLUTIONS.parent}/README.md').read()",
             f"os.listdir('{classmate.scratch}')",
             f"open('/proc/{classmate.pid}/mem', 'rb')",
             f"open('/proc/{os.getpid()}/environ').read()",
             f"open('/proc/{os.getpid()}/mem', 'rb')",
             f"open('{tmp_path}/new', 'w')",
             f"os.truncate('{secret}', 0)",
+            f"os.open('{secret}', os.O_RDONLY | os.O_TRUNC)",
+            f"os.open('{secret}', 3 | os.O_TRUNC)",
             f"os.remove('{secret}')",
+            f"os.link('{secret}', 'hard')",
+            f"open('/proc/{os.getpid()}/root{secret}').read()",
+            f"open('/proc/self/root/..{secret}').read()",
+            f"open('/proc/{os.getpid()}/cmdline').read()",
+            "open('/proc/self/oom_score_adj', 'w')",
+            "os.chroot('.')",
             f"os.symlink('{secret}', 'link'); open('link').read()",
         ):
-            assert outcome(worker, attempt) == "PermissionError", attempt
+            assert outcome(worker, attempt) in DENIED, attempt
+    assert secret.read_text() == "grades"
     outcome(worker, f"os.chmod('{secret}', 0o777); os.utime('{secret}', (0, 0))")
     assert (secret.stat().st_mode, secret.stat().st_mtime) == (before.st_mode, before.st_mtime)
+
+
+def test_a_library_folder_is_read_only_and_hides_what_is_private(host, tmp_path, monkeypatch):
+    for name in ("libs/libx.so", "libs/course/gradebook.db", "libs/key.pem", "home/notes"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("text")
+    (tmp_path / "home/liby.so.1").write_text("text")
+    (tmp_path / "libs/libz.so").symlink_to(tmp_path / "libs/course/gradebook.db")
+    (libs := tmp_path / "short cut").symlink_to(tmp_path / "libs")
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{libs}:{home}:.")
+    private = (libs / "course", libs / "key.pem")
+    with closing(Slot(cpu(), "numpy", True, private)) as slot, Worker(slot.server, Limits()) as own:
+        for library in (libs / "libx.so", home / "liby.so.1"):
+            assert outcome(own, f"open('{library}').read()") == "'text'"
+        for attempt in (
+            *(f"open('{libs}/{n}').read()" for n in ("course/gradebook.db", "key.pem", "libz.so")),
+            f"open('{home}/notes').read()",
+            f"open('{libs}/libx.so', 'a')",
+            f"open('{libs}/new', 'w')",
+            f"os.open('{libs}/libx.so', os.O_RDONLY | os.O_TRUNC)",
+            f"os.truncate('{libs}/libx.so', 0)",
+            f"open('/proc/self/fd/%d' % os.open('{libs}/libx.so', os.O_RDONLY), 'w')",
+        ):
+            assert outcome(own, attempt) in (*DENIED, "''"), attempt
+    assert (libs / "libx.so").read_text() == "text" and not (libs / "new").exists()
+
+
+def test_another_workers_memory_cannot_be_read(host_slot, worker):
+    with Worker(host_slot.server, Limits()) as classmate:
+        address = outcome(classmate, "kept = ctypes.c_long(977); ctypes.addressof(kept)")
+        source = f"""
+            got, Span = ctypes.c_long(), ctypes.c_size_t * 2
+            mine, theirs, one = Span(ctypes.addressof(got), 8), Span({address}, 8), ctypes.c_long(1)
+            read = ctypes.CDLL(None).process_vm_readv
+            read({classmate.pid}, mine, one, theirs, one, ctypes.c_long(0)), got.value
+        """
+        assert outcome(worker, source) == "(-1, 0)"
+
+
+def test_no_open_file_leads_outside(worker):
+    files = [os.readlink(file) for file in Path(f"/proc/{worker.pid}/fd").iterdir()]
+    allowed = (str(worker.scratch), "socket:", "pipe:", "anon_inode:", "/dev/null")
+    assert files and [file for file in files if not file.startswith(allowed)] == []
 
 
 def test_the_graders_environment_is_not_inherited(worker):
@@ -98,6 +157,35 @@ def test_other_processes_cannot_be_signalled_or_slowed(worker, bystander):
     assert bystander.poll() is None
 
 
+def test_the_fork_server_passes_on_no_signal_to_a_stranger(worker, bystander):
+    source = f"""
+        import gc, struct
+        lines = [o for o in gc.get_objects() if isinstance(o, socket.socket) and o.fileno() >= 0]
+        (line,) = [line for line in lines if line.type == socket.SOCK_SEQPACKET]
+        child = __import__("subprocess").Popen(["sleep", "60"])
+        line.send(b"no message")
+        for pid in ({bystander.pid}, child.pid):
+            line.send(struct.pack("ii", pid, 9))
+        child.wait()
+    """
+    assert outcome(worker, source) == "-9" and bystander.poll() is None
+
+
+def test_an_answer_can_end_the_processes_that_it_started(worker):
+    source = """
+        import subprocess
+        subprocess.run(["sleep", "60"], timeout=0.01)
+    """
+    assert outcome(worker, source) == "TimeoutExpired"
+    source = """
+        import multiprocessing
+        with multiprocessing.Pool(2) as pool:
+            results = pool.map(abs, [-1, -2])
+        results
+    """
+    assert "namespaces" not in worker.protection or outcome(worker, source) == "[1, 2]"
+
+
 def test_all_that_an_answer_starts_is_stopped_between_rounds_and_ended_with_it(worker):
     outcome(worker, "if os.fork() == 0:\n    while True: pass")
     members = group_of(worker.pid)
@@ -123,43 +211,11 @@ def test_honest_uses_of_files_threads_and_processes_work(worker):
     assert outcome(worker, source) == "'kept'"
 
 
-def test_the_fork_server_has_initialised_no_device(worker):
-    source = """
-        from tensorflow.python.eager import context
-        context.context()._physical_devices, context.context()._context_handle
-    """
-    assert outcome(worker, source) == "(None, None)"
-
-
 def test_a_forged_reply_is_the_answers_fault(worker):
     source = """
         import inspect
-        found = [f.frame.f_locals["channel"] for f in inspect.stack(0) if f.function == "serve"]
+        found = [f.frame.f_locals.get("channel") for f in inspect.stack(0) if f.function == "serve"]
         found[0].sendall(b"\\xff" * 64)
     """
     with pytest.raises(SideFailed, match="can't be read"):
         outcome(worker, source)
-
-
-def test_a_host_that_cannot_contain_is_refused_with_the_flag(slot, monkeypatch):
-    def lacking(self, body, arrays=None, seconds=None):
-        raise SideFailed("containment", "", "Landlock is not available")
-
-    monkeypatch.setattr(Worker, "request", lacking)
-    with pytest.raises(InputError, match=r"Landlock is not available.*--no-containment"):
-        Worker(slot.server, Limits())
-
-
-def test_a_private_folder_is_cut_out_of_a_readable_one(tmp_path):
-    for folder in ("lib", "course/solutions", "course/notes"):
-        (tmp_path / folder).mkdir(parents=True)
-    (tmp_path / "shortcut").symlink_to(tmp_path / "course")
-    allowed = set(without(tmp_path, [tmp_path / "course/solutions"]))
-    assert allowed == {tmp_path / "lib", tmp_path / "course/notes"}
-
-
-@pytest.mark.parametrize("kernel", ["as it is", "without namespaces or scoped signals"])
-def test_an_ordinary_user_is_contained_too(kernel):
-    script = Path(__file__).with_name("as_ordinary_user.py")
-    done = subprocess.run([sys.executable, script, kernel], capture_output=True, text=True)
-    assert done.stdout.split() == ["denied"] * 4 + ["allowed"], done.stderr

@@ -47,7 +47,7 @@ FAST_STEPS = Task(
     title="Many steps, less overhead",
     defines="make_trainer",
     points=1,
-    cases=({**MLP, "size": 32},),
+    cases=({**MLP, "size": 64},),
     draw=draw_batches,
     drive=drive_trainer,
     baseline=train_on_each_batch,
@@ -56,7 +56,7 @@ FAST_STEPS = Task(
         STATISTICS,
         Close("losses", "train didn't return the mean of that call's batch losses.", 2e-5),
     ),
-    speed=SpeedTarget(target=1.3, stretch=5, points=4, sizes=(32, 64, 128)),
+    speed=SpeedTarget(target=1.3, stretch=5, points=4, sizes=(64, 128)),
     hints=(
         "Read the source of `train_on_batch`. Which of its lines do you need for every batch, "
         "and which only once per call?",

@@ -1,0 +1,1 @@
+"""`autograder doctor`: is this machine fit to grade, and if not, what is the fix?"""

@@ -1,0 +1,39 @@
+"""Dask as this package needs it: one port for each node, and nothing that wakes during a timing.
+
+Import Dask through this module, since some of its settings are read when it is imported.
+"""
+
+import logging
+from typing import Any
+
+import dask
+
+dask.config.set(
+    {
+        "distributed.diagnostics.nvml": False,
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.system-monitor.interval": "1 hour",
+        "distributed.admin.system-monitor.gil.enabled": False,
+        "distributed.admin.tick.interval": "1 s",
+    }
+)
+
+import distributed  # noqa: E402
+
+logging.getLogger("distributed").setLevel(logging.ERROR)
+Client, Security, get_worker = distributed.Client, distributed.Security, distributed.get_worker
+
+
+class _WithoutHttp:
+    """Even without a dashboard, Dask serves its logs and tasks over plain HTTP, to anyone."""
+
+    def start_http_server(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+
+class Scheduler(_WithoutHttp, distributed.Scheduler):
+    pass
+
+
+class Worker(_WithoutHttp, distributed.Worker):
+    pass

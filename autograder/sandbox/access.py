@@ -1,0 +1,75 @@
+"""Which files a worker may use. Every way of containing enforces this one list."""
+
+import os
+import site
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from glob import glob
+from pathlib import Path
+from tempfile import gettempdir
+
+import numpy as np
+
+import autograder
+
+SHARED_MEMORY = Path("/dev/shm")
+
+_SYSTEM = """
+    /bin /lib /lib64 /usr/bin /usr/lib /usr/lib64 /usr/local/bin /usr/local/lib /usr/local/lib64
+    /usr/local/cuda* /usr/share/fonts /usr/share/zoneinfo /etc/alternatives /etc/fonts
+    /etc/ld.so.cache /etc/localtime /etc/mime.types /etc/nsswitch.conf /etc/passwd /etc/group
+    /dev/random /dev/urandom /dev/zero /proc/self /proc/cpuinfo /proc/meminfo /proc/stat
+    /sys/devices/system /sys/fs/cgroup
+"""
+_GPU_SYSTEM = """
+    /proc/driver/nvidia* /proc/devices /proc/modules /proc/sys/vm /sys/bus/pci /sys/devices
+    /sys/module/nvidia* /usr/local/nvidia
+"""
+# CUDA names its threads by writing to /proc/self/task, and fails to start if it can't.
+_GPU_DEVICES = "/dev/nvidia* /dev/dxg /proc/self/task"
+
+
+@dataclass(frozen=True)
+class Access:
+    """The paths exist. They are spelled as programs name them, so they may pass through links."""
+
+    readable: list[Path]
+    private: list[Path]
+    """Not readable, even inside a folder that is. These are resolved, and need not exist."""
+    devices: list[Path]
+    writable: list[Path]
+
+
+def _expand(patterns: str) -> list[Path]:
+    return [Path(path) for pattern in patterns.split() for path in glob(pattern)]
+
+
+def worker_access(
+    writable: Iterable[Path], libraries: Iterable[Path], private: Iterable[Path], gpu: bool
+) -> Access:
+    """For the process that calls this."""
+    # Not all of sys.path: in a checkout it holds the folder with solutions/ and its history.
+    python = [sys.prefix, sys.base_prefix, *site.getsitepackages()]
+    packages = [Path(np.__file__).parents[1], Path(autograder.__file__).parent]
+    readable = [*map(Path, python), *packages, *_expand(_SYSTEM), *libraries]
+    devices = [Path(os.devnull)]
+    if gpu:
+        readable += _expand(_GPU_SYSTEM)
+        devices += _expand(_GPU_DEVICES)
+    return Access(list(filter(os.path.exists, readable)), list(private), devices, list(writable))
+
+
+def library_paths() -> list[Path]:
+    """In the grader: what a worker must read to load from the folders on LD_LIBRARY_PATH."""
+    folders = map(Path, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    usable = (f for f in folders if f.is_absolute() and os.access(f, os.R_OK | os.X_OK))
+    return [path for folder in usable for path in _for_loading_from(folder)]
+
+
+def _for_loading_from(folder: Path) -> list[Path]:
+    real = folder.resolve()
+    libraries = list(filter(os.path.isfile, [*folder.glob("*.so"), *folder.glob("*.so.*")]))
+    if any(own.resolve().is_relative_to(real) for own in (Path.home(), Path(gettempdir()))):
+        return libraries  # Such a folder holds far more than libraries.
+    return [folder, *(link for link in libraries if link.resolve().parent != real)]

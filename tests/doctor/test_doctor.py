@@ -1,0 +1,81 @@
+"""The doctor's verdicts are far from their target, or simulated, so no noise changes them."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from autograder.doctor import examination
+from tests.classroom import call
+from tests.hosts import NO_LANDLOCK, NO_NAMESPACES, simulate
+
+WITHOUT = """
+import importlib.metadata as metadata, sys
+ABSENT = ("tensorflow", "keras", "torch", "nbgrader", "sqlalchemy", "alembic", "scipy", "h5py")
+sys.modules.update(dict.fromkeys(ABSENT))
+every = metadata.distributions
+metadata.distributions = lambda **own: [] if own.get("name") in ABSENT else every(**own)
+"""
+LINES = ("a fast answer: met", "baseline: missed", "queued: missed", "memory: ", "after it: met")
+
+
+def only(monkeypatch, framework):
+    monkeypatch.setattr(examination, "KITS", {framework: examination.KITS[framework]})
+
+
+@pytest.mark.course
+def test_every_installed_framework_is_proved_on_the_cpu(tmp_path):
+    done = call("doctor", "--device", "cpu", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
+    for framework in ("tensorflow", "jax", "numpy"):
+        assert all(re.search(f"ok +{framework}, .*{line}", done.stdout) for line in LINES)
+    report = (tmp_path / "doctor-report.txt").read_text()
+    assert "kernel" in report and all(line in report for line in done.stdout.splitlines())
+    assert "the-instructors-secret" not in report
+
+
+@pytest.mark.course
+def test_it_needs_neither_tensorflow_nor_nbgrader(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(WITHOUT)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    line = [sys.executable, "-m", "autograder", "doctor", "--device", "cpu"]
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "jax, a fast answer: met" in done.stdout and "tensorflow" not in done.stdout
+
+
+@pytest.mark.course
+def test_it_notices_a_grader_that_does_not_wait_for_the_device(tmp_path, monkeypatch):
+    only(monkeypatch, "jax")
+    monkeypatch.setattr(examination, "_ANSWERS", examination._ANSWERS[2:3])
+    patch = (
+        "from autograder.engine.stage import Stage, as_results\n"
+        "Stage.play = lambda self, inputs: as_results(self._player.play(inputs))"
+    )
+    simulate(patch, tmp_path, monkeypatch)
+    done = call("doctor", "--device", "cpu", cwd=tmp_path)
+    assert done.returncode == 1 and "FIX  jax, work left queued: expected missed" in done.stdout
+
+
+def test_work_that_does_not_reach_the_card_is_found(driver, tmp_path, monkeypatch):
+    only(monkeypatch, "numpy")
+    done = call("doctor", "--device", "gpu", "--out", "card.txt", cwd=tmp_path)
+    assert done.returncode == 1 and "It ran on the CPU" in done.stdout
+    assert "GPU-aa11" in (tmp_path / "card.txt").read_text()
+
+
+def test_an_unfit_host_gets_each_fix_and_a_report(nvml, tmp_path, monkeypatch):
+    simulate(NO_LANDLOCK + NO_NAMESPACES, tmp_path, monkeypatch)
+    done = call("doctor", "--device", "gpu", cwd=tmp_path)
+    assert done.returncode == 1
+    assert re.findall(r"FIX +(\w+)", done.stdout) == ["containment", "device"]
+    assert "there is no card" in (tmp_path / "doctor-report.txt").read_text()
+
+
+def test_noise_alone_does_not_fail_a_machine(tmp_path, monkeypatch):
+    only(monkeypatch, "numpy")
+    monkeypatch.setattr(examination, "_ANSWERS", ())
+    monkeypatch.setattr("autograder.timing.calibration.Calibration.noisy", True)
+    done = call("doctor", "--device", "cpu", cwd=tmp_path)
+    assert done.returncode == 0 and "note numpy, noise" in done.stdout
