@@ -21,7 +21,8 @@ dask.config.set(
 import distributed  # noqa: E402
 
 logging.getLogger("distributed").setLevel(logging.ERROR)
-Client, Security, get_worker = distributed.Client, distributed.Security, distributed.get_worker
+Client, Security, SpecCluster = distributed.Client, distributed.Security, distributed.SpecCluster
+get_worker = distributed.get_worker
 
 
 class _WithoutHttp:

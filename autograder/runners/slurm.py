@@ -7,11 +7,12 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -54,111 +55,105 @@ class Slurm:
         return [*(f"--{name}={value}" for name, value in given.items() if value), *extra]
 
 
-def _job_class(options: list[str], worker_options: list[str]) -> Any:
-    from dask_jobqueue.slurm import SLURMJob
-
-    class RunnerJob(SLURMJob):
-        """Runs `autograder worker`. Options go on sbatch's command line, safely quoted."""
-
-        submit_command = shlex.join(["sbatch", *options])
-
-        def __init__(self, scheduler: str, name: str, security: Any, **ignored: Any) -> None:
-            super().__init__(scheduler, name, cores=1, memory="1G", processes=1)
-            files = security.get_tls_config_for_role("worker")
-            tls = [
-                f"--tls-{key.partition('_')[0]}={files[key]}" for key in ("ca_file", "cert", "key")
-            ]
-            line = [sys.executable, "-m", "autograder", "worker", scheduler, *tls, *worker_options]
-            self.job_header, self._command_template = "", f"exec {shlex.join(line)}"
-
-    return RunnerJob
+def _new_job(options: list[str], command: list[str]) -> Any:
+    """Options go on sbatch's command line, where any text is safe, and not into the script."""
+    job = import_module("dask_jobqueue.slurm").SLURMJob(cores=1, memory="1G")
+    job.submit_command = shlex.join(["sbatch", *options])
+    job.job_header, job._command_template = "", f"exec {shlex.join(command)}"
+    return job
 
 
 class SlurmRunners(ClusterRunners):
-    def __init__(self, cluster: Any, client: Any, needs: list[str], jobs: int, say: Say) -> None:
+    def __init__(
+        self,
+        client: Any,
+        needs: list[str],
+        say: Say,
+        new_job: Callable[[], Any],
+        jobs: int,
+        logs: Path,
+    ) -> None:
         super().__init__(client, needs, say)
-        self._cluster, self._wanted, self._polled = cluster, jobs, 0.0
-        self._folder = Path(cluster.shared_temp_directory)
-        self._under_way: dict[str, str] = {}
-        """The name of each job in the cluster, by its id."""
-        self._submitted, self._last_words = 0, ""
+        self._new_job, self._wanted, self._logs = new_job, jobs, logs
+        self._submissions_left = jobs + _MOST_REPLACEMENTS
+        self._jobs: dict[str, Any] = {}
+        self._next_poll, self._last_words = 0.0, "Too many have ended."
 
     def capacity(self) -> int:
         """Waits for as long as a job is in the queue."""
         while True:
-            if time.monotonic() > self._polled + _POLL_SECONDS:
-                self._look_after_jobs()
-                self._polled = time.monotonic()
+            if time.monotonic() > self._next_poll:
+                self._notice_ended_jobs()
+                self._submit()
+                self._next_poll = time.monotonic() + _POLL_SECONDS
+            if not self._jobs:
+                raise InputError(
+                    f"No Slurm job is left. {self._last_words} What is graded is kept, and the "
+                    "same command finishes the rest."
+                )
             if slots := self._slots():
                 return slots
-            if not self._under_way:
-                raise InputError(
-                    f"No Slurm job is left. {self._last_words} What is graded is kept; run this "
-                    "again."
-                )
             time.sleep(0.5)
 
-    def _look_after_jobs(self) -> None:
-        for id in self._ended():
-            del self._cluster.worker_spec[self._under_way.pop(id)]
-            log = self._folder / f"{id}.log"
+    def _submit(self) -> None:
+        while len(self._jobs) < self._wanted and self._submissions_left:
+            self._submissions_left -= 1
+            job = self._new_job()
+            try:
+                self._client.sync(job.start)
+            except RuntimeError as error:
+                refusal = " ".join(str(error).rpartition("stderr:")[2].split())
+                if not self._jobs:
+                    raise InputError(f"Slurm refuses the job. {refusal}") from None
+                self._wanted = len(self._jobs)
+                self._say(f"Warning: Slurm refuses a further job. {refusal}")
+            else:
+                self._jobs[job.job_id] = job
+                self._say(f"Submitted Slurm job {job.job_id}.")
+
+    def _notice_ended_jobs(self) -> None:
+        if not self._jobs:
+            return
+        line = ["squeue", "--noheader", "--all", "--format=%i", f"--jobs={','.join(self._jobs)}"]
+        queue = subprocess.run(line, capture_output=True, text=True)
+        if queue.returncode and "Invalid job id" not in queue.stderr:
+            return  # A busy controller is no news of any job.
+        for id in sorted(self._jobs.keys() - set(queue.stdout.split())):
+            del self._jobs[id]
+            log = self._logs / f"{id}.log"
             said = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
             if any(line.startswith("Joined ") for line in said):
                 self._say(f"Slurm job {id} has ended. Its work goes to another job.")
-            else:  # Another would fail in the same way.
-                self._wanted -= 1
-                self._last_words = f"Job {id} said: {said[-1]}" if said else self._silence(id)
-                self._say(
-                    f"Warning: Slurm job {id} ended before it could grade. {self._last_words}"
-                )
-        if len(self._under_way) < self._wanted and self._submitted < _MOST_REPLACEMENTS:
-            self._submit()
+                continue
+            self._wanted -= 1  # Another would fail in the same way.
+            self._last_words = (
+                f"Job {id} said: {said[-1]}"
+                if said
+                else f"Job {id} wrote nothing. It was cancelled in the queue, or its node doesn't "
+                f"share {self._logs.parent} with this machine."
+            )
+            if self._wanted:
+                self._say(f"Warning: a Slurm job ended before it could grade. {self._last_words}")
 
-    def _silence(self, id: str) -> str:
-        return (
-            f"Job {id} wrote nothing: it was cancelled in the queue, or its node doesn't share "
-            f"{self._folder.parent} with this machine."
-        )
 
-    def _ended(self) -> list[str]:
-        if not self._under_way:
-            return []
-        ids = f"--jobs={','.join(self._under_way)}"
-        done = subprocess.run(["squeue", "-h", "-o%i", ids], capture_output=True, text=True)
-        if done.returncode and "Invalid job id" not in done.stderr:
-            return []  # A busy controller is no news of any job.
-        return [id for id in self._under_way if id not in done.stdout.split()]
-
-    def _submit(self) -> None:
-        cluster = self._cluster
-        while len(cluster.worker_spec) < self._wanted:
-            cluster.worker_spec.update(cluster.new_worker_spec())
-        try:
-            cluster.sync(cluster._correct_state)
-        except RuntimeError as error:
-            refusal = " ".join(str(error).rpartition("stderr:")[2].split())
-            refused = [name for name, job in cluster.workers.items() if not job.job_id]
-            for name in refused:
-                del cluster.worker_spec[name]
-            self._wanted, self._last_words = self._wanted - len(refused), f"{refusal}."
-            if not cluster.worker_spec:
-                raise InputError(f"Slurm refuses the job. {refusal}") from None
-            self._say(f"Warning: Slurm refuses a further job. {refusal}")
-        jobs = {job.job_id: name for name, job in cluster.workers.items() if job.job_id}
-        if new := sorted(jobs.keys() - self._under_way.keys(), key=int):
-            self._say(f"Waiting for Slurm to start job {', '.join(new)}.")
-        self._under_way, self._submitted = jobs, self._submitted + 1
+def _tls_options(security: Any, folder: Path) -> Iterator[str]:
+    contents = security.get_tls_config_for_role("worker")
+    for option, key in {"ca": "ca_file", "cert": "cert", "key": "key"}.items():
+        (folder / f"{option}.pem").write_text(contents[key])
+        yield f"--tls-{option}={folder}/{option}.pem"
 
 
 @contextmanager
-def _ended_like_an_interrupt() -> Iterator[None]:
-    """So that a closed terminal, or `kill`, cancels the jobs too."""
+def _stopped_by_any_signal() -> Iterator[None]:
+    """So that a closed terminal, or `kill`, cancels the jobs as Ctrl-C does."""
+    before = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    with needing_dask():
+        import_module("dask_jobqueue")  # This makes Ctrl-C exit with 0, which is undone below.
     with ExitStack() as restore:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGHUP):
-                if signal.getsignal(number) is signal.SIG_DFL:  # Not under nohup.
-                    signal.signal(number, signal.default_int_handler)
-                    restore.callback(signal.signal, number, signal.SIG_DFL)
+        for number, handler in before.items():
+            restore.callback(signal.signal, number, handler)
+            is_ignored = handler is signal.SIG_IGN  # As under nohup.
+            signal.signal(number, handler if is_ignored else signal.default_int_handler)
         yield
 
 
@@ -173,27 +168,28 @@ def slurm_runners(
     gpu = bool(slurm.gpus) or choice is DeviceChoice.GPU
     device, nodes = "gpu" if gpu else "cpu", dask_nodes()
     calibration_folder().mkdir(parents=True, exist_ok=True)
-    with _ended_like_an_interrupt(), ExitStack() as stack, needing_dask():
-        from dask_jobqueue import SLURMCluster
-
+    with _stopped_by_any_signal(), ExitStack() as stack:
         # It holds the key and the jobs' logs, so the nodes must share it, and only we may read it.
         own = tempfile.TemporaryDirectory("", "slurm-", calibration_folder().resolve(), True)
-        folder = stack.enter_context(own)
-        log = f"--output={folder.replace('%', '%%')}/%j.log"
-        options = ["--job-name=inside-fit", "--nodes=1", "--no-requeue", *slurm.options(gpu), log]
-        worker_options = [f"--device={device}", *(f"--private={path}" for path in private)]
-        worker_options += [] if contained else ["--no-containment"]
+        folder, security = Path(stack.enter_context(own)), nodes.Security.temporary()
         host = slurm.host or socket.gethostname()
+        listen = {"host": host, "protocol": "tls", "port": 0, "security": security}
         try:
-            cluster = SLURMCluster(
-                job_cls=_job_class(options, worker_options),
-                scheduler_cls=nodes.Scheduler,
-                scheduler_options={"host": host, "dashboard_address": None},
-                security=True,
-                shared_temp_directory=folder,
-            )
+            scheduler = {"cls": nodes.Scheduler, "options": listen}
+            cluster = stack.enter_context(nodes.SpecCluster(scheduler=scheduler, security=security))
         except RuntimeError as error:
-            raise InputError(f"Can't listen on {host}: {error}. See --coordinator.") from None
-        stack.enter_context(cluster)
+            raise InputError(f"Can't listen on {host}. {error}. See --coordinator.") from None
         client = stack.enter_context(nodes.Client(cluster, set_as_default=False))
-        yield SlurmRunners(cluster, client, resources(device, contained), slurm.jobs, say)
+        log = f"--output={str(folder).replace('%', '%%')}/%j.log"
+        name = f"inside-fit-{folder.name}"
+        options = ["--nodes=1", "--no-requeue", *slurm.options(gpu), log, f"--job-name={name}"]
+        # By name, so that a job whose id we had not yet heard when we were stopped goes too.
+        stack.callback(subprocess.run, ["scancel", f"--name={name}"], capture_output=True)
+        command = [
+            *(sys.executable, "-m", "autograder", "worker", cluster.scheduler_address),
+            *(f"--device={device}", *_tls_options(security, folder)),
+            *(f"--private={path}" for path in private),
+            *([] if contained else ["--no-containment"]),
+        ]
+        needs, new_job = resources(device, contained), partial(_new_job, options, command)
+        yield SlurmRunners(client, needs, say, new_job, slurm.jobs, folder)

@@ -1,6 +1,7 @@
 """Which files a worker may use. Every way of containing enforces this one list."""
 
 import os
+import re
 import site
 import sys
 from collections.abc import Iterable
@@ -14,6 +15,7 @@ import numpy as np
 import autograder
 
 SHARED_MEMORY = Path("/dev/shm")
+LIBRARY_VARIABLES = ("LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT")
 
 _SYSTEM = """
     /bin /lib /lib64 /usr/bin /usr/lib /usr/lib64 /usr/local/bin /usr/local/lib /usr/local/lib64
@@ -51,6 +53,7 @@ def worker_access(
     """For the process that calls this."""
     # Not all of sys.path: in a checkout it holds the folder with solutions/ and its history.
     python = [sys.prefix, sys.base_prefix, *site.getsitepackages()]
+    python += [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
     packages = [Path(np.__file__).parents[1], Path(autograder.__file__).parent]
     readable = [*map(Path, python), *packages, *_expand(_SYSTEM), *libraries]
     devices = [Path(os.devnull)]
@@ -61,8 +64,10 @@ def worker_access(
 
 
 def library_paths() -> list[Path]:
-    """In the grader: what a worker must read to load from the folders on LD_LIBRARY_PATH."""
-    folders = map(Path, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep))
+    """In the grader: what a worker must read of the libraries and the toolkit that it is told of."""
+    named = [f for name in LIBRARY_VARIABLES for f in os.environ.get(name, "").split(os.pathsep)]
+    named += re.findall(r"--xla_gpu_cuda_data_dir=(\S+)", os.environ.get("XLA_FLAGS", ""))
+    folders = map(Path, named)
     usable = (f for f in folders if f.is_absolute() and os.access(f, os.R_OK | os.X_OK))
     return [path for folder in usable for path in _for_loading_from(folder)]
 

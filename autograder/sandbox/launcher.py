@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import IO, Self
 
 from autograder.errors import InputError
-from autograder.sandbox.access import library_paths
+from autograder.sandbox.access import LIBRARY_VARIABLES, library_paths
 from autograder.sandbox.scratch import remove_tree
 from autograder.trees import write_files
 
 # An answer can read its own environment, so it gets only what frameworks need, and no secret.
 _INHERITED = (
-    "PATH", "PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "TZ", "XLA_FLAGS",
+    "PATH", "PYTHONPATH", "PYTHONHOME", *LIBRARY_VARIABLES, "TZ", "XLA_FLAGS",
     "TF_ENABLE_ONEDNN_OPTS", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE",
     "CUDA_CACHE_MAXSIZE", "CUDA_MODULE_LOADING",
 )  # fmt: skip

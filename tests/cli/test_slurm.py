@@ -34,9 +34,9 @@ SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 MailProg=/bin/true
 GresTypes=gpu
-NodeName=DEFAULT NodeHostname={host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=32000 Gres=gpu:1
-NodeName=one Port={ports[1]}
-NodeName=two Port={ports[2]}
+NodeName=DEFAULT CPUs=4 RealMemory=32000 Gres=gpu:1
+NodeName=one NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]}
+NodeName=two NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]}
 PartitionName=class Nodes=one,two Default=YES State=UP
 PartitionName=closed Nodes=one,two State=DOWN
 """
@@ -101,7 +101,8 @@ def grading(*options):
 
 def started(term, *options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command(*grading(*options)), cwd=term.root, text=True, **pipes)
+    line = ["env", "--default-signal", *command(*grading(*options))]  # A runner may ignore SIGINT.
+    return subprocess.Popen(line, cwd=term.root, text=True, **pipes)
 
 
 def read_until(process, words):
@@ -125,8 +126,9 @@ def test_a_class_is_graded_once_though_a_job_is_cancelled(slurm, term, jobs):
         assert key_folder.stat().st_mode & 0o777 == 0o700
         subprocess.run(["scancel", first], check=True)
         said += coordinator.stderr.read()
-        results = json.loads(coordinator.stdout.read())["submissions"]
+        printed = coordinator.stdout.read()
     assert coordinator.returncode == 0, said
+    results = json.loads(printed)["submissions"]
     assert [(r["student"], r["score"]) for r in results] == [(f"s{n}", 6) for n in range(10)]
     assert [said.count(f"] s{n} ") for n in range(10)] == [1] * 10
     assert f"job {first} has ended" in said and "Traceback" not in said
@@ -174,10 +176,11 @@ def test_a_job_that_cannot_run_stops_the_command_with_its_cause(slurm, term, opt
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_stopping_the_command_takes_its_jobs_out_of_the_queue(slurm, term, number):
     with started(term, "--partition", "closed") as coordinator:
-        read_until(coordinator, "Waiting for Slurm")
-        assert len(queue()) == 2
+        read_until(coordinator, "Submitted")
+        eventually(lambda: len(queue()) == 2)
         coordinator.send_signal(number)
-        assert "the same command finishes the rest" in coordinator.stderr.read()
+        said = coordinator.stderr.read()
+    assert coordinator.returncode == 130 and "the same command finishes the rest" in said
     eventually(lambda: not queue())
 
 

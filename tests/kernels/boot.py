@@ -2,8 +2,9 @@
 
 python -m tests.kernels.boot [KERNEL.deb]
 
-By default it downloads the kernel of this Debian release. The guest has no network. Its root is
-this machine's, read-only, so the checkout and its Python must be readable by every user.
+By default it downloads the kernel of this Debian release. The guest is emulated, since KVM is often
+missing or broken in a virtual machine, and it has no network. Its root is this machine's,
+read-only.
 """
 
 import re
@@ -27,9 +28,7 @@ mount -t sysfs sysfs /host/sys
 mount -t devtmpfs dev /host/dev
 mkdir /host/dev/shm
 mount -t tmpfs shm /host/dev/shm
-{keep}
-mount -t tmpfs tmp /host/tmp
-{restore}
+{opening}
 ip link set lo up
 # Before Debian 11, this is off by default.
 echo 1 > /host/proc/sys/kernel/unprivileged_userns_clone
@@ -49,11 +48,22 @@ def download(folder):
     return next(folder.glob("*.deb"))
 
 
+def opening():
+    """Commands that give the guest a /tmp, and let its user reach folders such as root's Python."""
+    needed = {CHECKOUT, Path(sys.base_prefix).resolve()}
+    needed = [path for path in needed if path.parts[1:2] not in ((), ("usr",))]
+    kept = {f"/kept{n}": shlex.quote(f"/host{path}") for n, path in enumerate(needed)}
+    lines = [f"mkdir {own}; mount --bind {path} {own}" for own, path in kept.items()]
+    lines += [f"mount -t tmpfs top /host/{top}" for top in {"tmp", *(p.parts[1] for p in needed)}]
+    lines += [f"mkdir -p {path}; mount --move {own} {path}" for own, path in kept.items()]
+    return "\n".join(lines)
+
+
 def write_initramfs(folder, kernel, protection):
     root = folder / "initramfs"
     shutil.rmtree(root, ignore_errors=True)
     (modules,) = kernel.glob("**/lib/modules/*")
-    for name in ("bin", "host", "kept", f"lib/modules/{modules.name}"):
+    for name in ("bin", "host", f"lib/modules/{modules.name}"):
         (root / name).mkdir(parents=True)
     shutil.copy(shutil.which("busybox"), root / "bin")
     for module in (path for name in MODULES for path in modules.rglob(f"{name}.ko*")):
@@ -63,14 +73,9 @@ def write_initramfs(folder, kernel, protection):
     line = [*user, f"EXPECTED_PROTECTION={protection}", *pytest, "-k", "this-host or test_a_class"]
     script = (
         f"export PATH=/usr/bin:/bin; cd {shlex.quote(str(CHECKOUT))}; uname -r; "
-        f'{shlex.join(line)}; echo "status $?"; echo o > /proc/sysrq-trigger; sleep 60'
+        f'{shlex.join(line)}; echo "status $?"; sleep 2; echo o > /proc/sysrq-trigger; while :; do :; done'
     )
-    inside = shlex.quote(f"/host{CHECKOUT}")  # The checkout may be under /tmp.
-    keep, restore = (
-        f"mount --bind {inside} /kept",
-        f"mkdir -p {inside}; mount --move /kept {inside}",
-    )
-    (root / "init").write_text(INIT.format(script=shlex.quote(script), keep=keep, restore=restore))
+    (root / "init").write_text(INIT.format(script=shlex.quote(script), opening=opening()))
     (root / "init").chmod(0o755)
     names = "\n".join(str(path.relative_to(root)) for path in root.rglob("*"))
     with (folder / "initrd").open("wb") as file:
@@ -81,13 +86,19 @@ def write_initramfs(folder, kernel, protection):
 def passes(folder, kernel, options):
     share = "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"
     line = [
-        *("qemu-system-x86_64", "-accel", "kvm", "-accel", "tcg", "-cpu", "max", "-smp", "2"),
+        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "2"),
         *("-m", "4096", "-nographic", "-no-reboot", "-nic", "none", "-virtfs", share),
         *("-kernel", next(kernel.glob("boot/vmlinuz-*")), "-initrd", folder / "initrd"),
         *("-append", f"console=ttyS0 quiet panic=-1 {options}"),
     ]
-    printed = call(*line, stdin=subprocess.DEVNULL, timeout=3600, errors="replace")
-    print(re.sub(r"\x1bc|\x1b\[[\d;?]*[A-Za-z]", "", printed), flush=True)
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+    printed = []
+    with subprocess.Popen(
+        ["timeout", "3600", *line], text=True, errors="replace", **pipes
+    ) as guest:
+        for text in guest.stdout:
+            printed.append(re.sub(r"\x1bc|\x1b\[[\d;?]*[A-Za-z]", "", text).rstrip())
+            print(printed[-1], flush=True)
     return "status 0" in printed
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import closing
@@ -75,6 +76,18 @@ def test_the_temporary_folder_may_be_in_shared_memory(name, tmp_path, monkeypatc
     with closing(Slot(cpu(), "numpy", True)) as slot, Worker(slot.server, Limits()) as worker:
         assert outcome(worker, "open('note', 'w').write('x')") == "1"
         assert outcome(worker, f"os.listdir({str(worker.scratch)!r})") == "['note']"
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("CUDA_HOME", "{}"), ("XLA_FLAGS", "--xla_gpu_cuda_data_dir={}"), ("PYTHONPATH", "{}")],
+)
+def test_what_a_module_system_points_to_can_be_used(tmp_path, monkeypatch, variable, value):
+    (folder := tmp_path / "site-packages").mkdir()
+    shutil.copy(shutil.which("echo"), folder / "echo")
+    monkeypatch.setenv(variable, value.format(folder))
+    with closing(Slot(cpu(), "numpy", True)) as slot, Worker(slot.server, Limits()) as worker:
+        assert outcome(worker, f"os.system('{folder}/echo')") == "0"
 
 
 def test_tensorflow_trains_in_a_root_of_its_own(tmp_path, monkeypatch):
