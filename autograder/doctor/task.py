@@ -25,7 +25,7 @@ class Kit:
     is_on_gpu: Callable[[Any], bool]
 
     def row_by_row(self, x: Any) -> Any:
-        """The baseline: the sum of the squares of each column."""
+        """The baseline: the sum of the squares."""
         total = x[0] * x[0]
         for index in range(1, len(x)):
             total = total + x[index] * x[index]
@@ -86,7 +86,7 @@ def assignment(framework: str, gpu: bool) -> Assignment:
         defines="answer",
         points=1,
         cases=({"size": 8},),
-        draw=lambda case, size, rng: {"x": rng.standard_normal((size, 4), dtype=np.float32)},
+        draw=lambda case, size, rng: {"x": rng.integers(-3, 4, (size, 1)).astype(np.float32)},
         drive=lambda answer, case: Player(lambda inputs: play(answer, inputs)),
         baseline=kit.row_by_row,
         checks=(

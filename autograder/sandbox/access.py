@@ -64,7 +64,7 @@ def worker_access(
 
 
 def library_paths() -> list[Path]:
-    """In the grader: what a worker must read of the libraries and the toolkit that it is told of."""
+    """In the grader: what a worker must read of the libraries that the environment names."""
     named = [f for name in LIBRARY_VARIABLES for f in os.environ.get(name, "").split(os.pathsep)]
     named += re.findall(r"--xla_gpu_cuda_data_dir=(\S+)", os.environ.get("XLA_FLAGS", ""))
     folders = map(Path, named)

@@ -73,7 +73,8 @@ def write_initramfs(folder, kernel, protection):
     line = [*user, f"EXPECTED_PROTECTION={protection}", *pytest, "-k", "this-host or test_a_class"]
     script = (
         f"export PATH=/usr/bin:/bin; cd {shlex.quote(str(CHECKOUT))}; uname -r; "
-        f'{shlex.join(line)}; echo "status $?"; sleep 2; echo o > /proc/sysrq-trigger; while :; do :; done'
+        f'{shlex.join(line)}; echo "status $?"; sleep 2; '
+        "echo o > /proc/sysrq-trigger; while :; do :; done"
     )
     (root / "init").write_text(INIT.format(script=shlex.quote(script), opening=opening()))
     (root / "init").chmod(0o755)
