@@ -14,6 +14,7 @@ from autograder.doctor.task import KITS
 from autograder.engine.trial import new_seed
 from autograder.errors import InputError, cause_of
 from autograder.frameworks import FRAMEWORKS
+from autograder.frameworks.base import installed_version
 from autograder.notebooks.program import Cell, Program
 from autograder.results import TaskResult, Verdict
 from autograder.runners.devices import Device, DeviceChoice, cpu, find_devices, other_users
@@ -76,7 +77,7 @@ def _judged(subject: str, result: TaskResult, wanted: str, log: tuple[str, ...])
         text = f"{result.message} {result.private_detail}".strip()[:400]
     if got == wanted and not result.needs_review:
         return Checked(subject, Mark.OK, text, "\n".join(log))
-    text = f"expected {wanted}, but got: {text.rstrip('.')}. Don't grade here; send us the report."
+    text = f"expected {wanted}, but got: {text.rstrip('.')}. Don't grade here, and report this."
     return Checked(subject, Mark.FIX, text, "\n".join([*log, repr(result)]))
 
 
@@ -125,6 +126,12 @@ def _examine_device(device: Device, frameworks: list[str], contained: bool) -> I
             with closing(Slot(device, framework, contained)) as slot:
                 assert slot.runner
                 yield from _grade_answers(framework, slot)
+            if framework in ("jax", "torch") and installed_version("keras"):
+                framework = f"keras-{framework}"
+                with closing(Slot(device, framework, contained)) as slot:
+                    yield Checked(
+                        framework, Mark.OK, f"workers start on the {slot.runner.device.upper()}"
+                    )
         except Exception as error:
             text = str(error) if isinstance(error, InputError) else cause_of(error)
             yield Checked(framework, Mark.FIX, text, traceback.format_exc())

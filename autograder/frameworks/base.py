@@ -48,6 +48,10 @@ class Framework:
         """Variables that must be set before the import."""
         return {"KERAS_BACKEND": self.module} if self.with_keras else {}
 
+    def server_environment(self, gpu: bool) -> dict[str, str]:
+        """Further ones for a fork server, in which nothing may start the device."""
+        return {}
+
     def load(self) -> None:
         """Imports it. This must not start a device or a thread, since a fork may follow."""
         os.environ.update(self.environment())

@@ -37,8 +37,9 @@ class Jax(Framework):
         return jax.default_matmul_precision("highest")
 
     def is_out_of_memory(self, error: BaseException) -> bool:
-        # XLA's status code is at the start of the message, and nowhere else.
+        # XLA's status code is at the start of the message, and nowhere else. A call that JAX has
+        # made before raises it as a ValueError.
         return super().is_out_of_memory(error) or (
-            isinstance(error, jax.errors.JaxRuntimeError)
+            isinstance(error, jax.errors.JaxRuntimeError | ValueError)
             and str(error).startswith("RESOURCE_EXHAUSTED")
         )

@@ -21,6 +21,13 @@ class Torch(Framework):
     module = "torch"
     uses_gpu = True
 
+    def server_environment(self, gpu: bool) -> dict[str, str]:
+        # Otherwise Keras asks CUDA for a card as it is imported, and then no fork can use one.
+        return {
+            "KERAS_TORCH_DEVICE": "cuda" if gpu else "cpu",
+            "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+        }
+
     def use_device(self, gpu: bool, threads: int) -> None:
         torch.set_num_threads(threads)
         if gpu:

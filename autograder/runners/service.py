@@ -34,7 +34,8 @@ def preload(framework: str) -> None:
     """In the fork server: all that every worker would otherwise do for itself."""
     for module in ("checks", "models", "spec"):
         import_module(f"autograder.tasks.{module}")
-    os.environ.update(cells.ENVIRONMENT)
+    gpu = bool(os.environ["CUDA_VISIBLE_DEVICES"])
+    os.environ.update(cells.ENVIRONMENT | FRAMEWORKS[framework].server_environment(gpu))
     FRAMEWORKS[framework].load()
     FRAMEWORKS[framework].warm_up()
     cells.shell()

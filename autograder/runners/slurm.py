@@ -1,5 +1,6 @@
 """Runners as Slurm jobs: submitted when there is work, replaced if they end, and then cancelled."""
 
+import re
 import shlex
 import shutil
 import signal
@@ -23,6 +24,8 @@ from autograder.runners.devices import DeviceChoice
 
 _POLL_SECONDS = 5
 _MOST_REPLACEMENTS = 20
+_NEVER = re.compile(r"Partition(Time|Node)Limit|PartitionConfig|BadConstraints|Invalid|PerJob")
+"""Slurm's reasons for a job that it accepts, and will never start."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,8 @@ class SlurmRunners(ClusterRunners):
         super().__init__(client, needs, say)
         self._new_job, self._wanted, self._logs = new_job, jobs, logs
         self._submissions_left = jobs + _MOST_REPLACEMENTS
-        self._jobs: dict[str, Any] = {}
+        self._jobs: set[str] = set()
+        self._reasons: dict[str, str] = {}
         self._next_poll, self._last_words = 0.0, "Too many have ended."
 
     def capacity(self) -> int:
@@ -108,18 +112,28 @@ class SlurmRunners(ClusterRunners):
                 self._wanted = len(self._jobs)
                 self._say(f"Warning: Slurm refuses a further job. {refusal}")
             else:
-                self._jobs[job.job_id] = job
+                self._jobs.add(job.job_id)
                 self._say(f"Submitted Slurm job {job.job_id}.")
 
     def _notice_ended_jobs(self) -> None:
         if not self._jobs:
             return
-        line = ["squeue", "--noheader", "--all", "--format=%i", f"--jobs={','.join(self._jobs)}"]
+        line = ["squeue", "--noheader", "--all", "--format=%i %r", f"--jobs={','.join(self._jobs)}"]
         queue = subprocess.run(line, capture_output=True, text=True)
         if queue.returncode and "Invalid job id" not in queue.stderr:
             return  # A busy controller is no news of any job.
-        for id in sorted(self._jobs.keys() - set(queue.stdout.split())):
-            del self._jobs[id]
+        reasons = dict(line.partition(" ")[::2] for line in queue.stdout.splitlines())
+        for id, reason in reasons.items():
+            if _NEVER.search(reason):
+                raise InputError(
+                    f"Slurm will never start job {id}: {reason}. Ask for less, such as a shorter "
+                    "--time, or for another --partition."
+                )
+            if reason not in ("None", self._reasons.get(id)):
+                self._say(f"Slurm job {id} is waiting: {reason}.")
+        self._reasons = reasons
+        for id in sorted(self._jobs - reasons.keys()):
+            self._jobs.remove(id)
             log = self._logs / f"{id}.log"
             said = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
             if any(line.startswith("Joined ") for line in said):

@@ -19,10 +19,10 @@ def _locked(path: Path, alone: bool) -> Iterator[None]:
     import fcntl
 
     try:
-        file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)  # It may be another user's.
+        file = os.open(path, os.O_RDWR | os.O_NOFOLLOW)  # On NFS, locking needs writing.
     except FileNotFoundError:
-        file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_CREAT)
-        os.fchmod(file, 0o444)
+        file = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_CREAT)
+        os.fchmod(file, 0o666)  # Another user's grader takes turns with it too.
     try:
         fcntl.flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
         yield
@@ -32,7 +32,10 @@ def _locked(path: Path, alone: bool) -> Iterator[None]:
 
 class Turns:
     def __init__(self, device: str) -> None:
-        self._lock = Path(tempfile.gettempdir(), f"inside-fit-{device.replace('/', '-')}.lock")
+        # A cluster's nodes may share the temporary folder, and they share no device.
+        host = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+        name = f"inside-fit-{host}-{device.replace('/', '-')}.lock"
+        self._lock = Path(tempfile.gettempdir(), name)
 
     def shared(self) -> AbstractContextManager[None]:
         return self._turn(alone=False)

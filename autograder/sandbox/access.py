@@ -38,7 +38,7 @@ class Access:
 
     readable: list[Path]
     private: list[Path]
-    """Not readable, even inside a folder that is. These are resolved, and need not exist."""
+    """Resolved, and need not exist. Where readable and private folders nest, the inner one wins."""
     devices: list[Path]
     writable: list[Path]
 
@@ -51,16 +51,20 @@ def worker_access(
     writable: Iterable[Path], libraries: Iterable[Path], private: Iterable[Path], gpu: bool
 ) -> Access:
     """For the process that calls this."""
+    private = list(private)
     # Not all of sys.path: in a checkout it holds the folder with solutions/ and its history.
-    python = [sys.prefix, sys.base_prefix, *site.getsitepackages()]
+    python = [sys.executable, sys.prefix, sys.base_prefix, *site.getsitepackages()]
     python += [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
-    packages = [Path(np.__file__).parents[1], Path(autograder.__file__).parent]
-    readable = [*map(Path, python), *packages, *_expand(_SYSTEM), *libraries]
+    needed = [*map(Path, python), Path(np.__file__).parents[1], Path(autograder.__file__).parent]
+    if clash := {path.resolve() for path in needed} & set(private):
+        raise OSError(f"{min(clash)} holds both Python and private files. Keep them apart")
+    public = (own for own in libraries if not any(map(own.resolve().is_relative_to, private)))
+    readable = [*needed, *_expand(_SYSTEM), *public]
     devices = [Path(os.devnull)]
     if gpu:
         readable += _expand(_GPU_SYSTEM)
         devices += _expand(_GPU_DEVICES)
-    return Access(list(filter(os.path.exists, readable)), list(private), devices, list(writable))
+    return Access(list(filter(os.path.exists, readable)), private, devices, list(writable))
 
 
 def library_paths() -> list[Path]:
@@ -77,4 +81,5 @@ def _for_loading_from(folder: Path) -> list[Path]:
     libraries = list(filter(os.path.isfile, [*folder.glob("*.so"), *folder.glob("*.so.*")]))
     if any(own.resolve().is_relative_to(real) for own in (Path.home(), Path(gettempdir()))):
         return libraries  # Such a folder holds far more than libraries.
-    return [folder, *(link for link in libraries if link.resolve().parent != real)]
+    links = filter(Path.is_symlink, libraries)
+    return [folder, *(link for link in links if "/" in os.readlink(link))]

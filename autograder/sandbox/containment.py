@@ -45,8 +45,8 @@ def contain(access: Access, way: Way) -> None:
         raise OSError(way.lack)
     if way.namespaces:
         namespaces.enter()
-        if not any(folder.resolve().is_relative_to(SHARED_MEMORY) for folder in access.writable):
-            namespaces.mount_empty(SHARED_MEMORY)  # `multiprocessing` needs one.
+        if SHARED_MEMORY.is_dir():
+            namespaces.mount_shared_memory(access.writable)  # `multiprocessing` needs one.
             access = replace(access, writable=[*access.writable, SHARED_MEMORY])
     seccomp.forbid_new_privileges()
     if way.landlock:

@@ -1,7 +1,7 @@
 """Enforcing a worker's access with Landlock, in the version that the kernel really has."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import py_landlock
@@ -28,9 +28,9 @@ def claimed_version() -> int:
         raise OSError(str(error)) from error
 
 
-def without(root: Path, private: Iterable[Path]) -> Iterator[Path]:
+def without(root: Path, private: list[Path]) -> Iterator[Path]:
     """Paths that cover `root` but nothing private. Landlock can only allow, never except."""
-    if any(root.is_relative_to(path) for path in private):
+    if root in private:
         return
     if not any(path.is_relative_to(root) for path in private):
         yield root

@@ -7,10 +7,9 @@ already has its framework loaded, and starting it anew would take seconds for ev
 import codecs
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
-from autograder.sandbox.access import Access
+from autograder.sandbox.access import SHARED_MEMORY, Access
 from autograder.sandbox.seccomp import call_libc
 
 _NEW_MOUNTS, _NEW_IPC, _NEW_USER, _NEW_NETWORK = 0x20000, 0x8000000, 0x10000000, 0x40000000
@@ -28,7 +27,7 @@ def _mount(source: Path | None, target: Path, flags: int) -> None:
         raise OSError(error.errno, error.strerror, str(source or target)) from None
 
 
-def mount_empty(target: Path) -> None:
+def _mount_empty(target: Path) -> None:
     call_libc("mount", b"tmpfs", bytes(target), b"tmpfs", 0, b"size=64m,nr_inodes=8192")
 
 
@@ -45,11 +44,46 @@ def enter() -> None:
     _mount(None, Path("/"), _PRIVATE | _RECURSIVE)
 
 
-def _outermost(paths: Iterable[Path]) -> Iterator[Path]:
-    last = None
-    for path in sorted(paths):
-        if not (last and path.is_relative_to(last)):
-            yield (last := path)
+def mount_shared_memory(keep: list[Path]) -> None:
+    """An empty one, but for those of these folders that were in the host's."""
+    inside = [own for own in map(Path.resolve, keep) if SHARED_MEMORY.resolve() in own.parents]
+    held = _held(inside)
+    _mount_empty(SHARED_MEMORY)
+    _bind_held(held, Path("/"))
+
+
+def _held(folders: Iterable[Path]) -> dict[Path, int]:
+    """Open, so that they can still be bound after a mount has hidden them."""
+    return {folder: os.open(folder, os.O_PATH) for folder in sorted(folders)}
+
+
+def _bind_held(held: dict[Path, int], root: Path) -> None:
+    for folder, file in held.items():
+        _inside(root, folder).mkdir(parents=True, exist_ok=True)
+        _mount(Path(f"/proc/self/fd/{file}"), _inside(root, folder), _BIND)
+        os.close(file)
+
+
+def _inside(root: Path, path: Path) -> Path:
+    return root / path.relative_to("/")
+
+
+def _layers(access: Access) -> Iterator[tuple[Path, bool]]:
+    """From the outside in, each path at which it changes whether files are readable."""
+    layers: dict[Path, bool] = {}
+    own = {path.resolve(): True for path in access.readable} | dict.fromkeys(access.private, False)
+    for path, readable in sorted(own.items()):
+        if readable != next((layers[above] for above in path.parents if above in layers), False):
+            layers[path] = readable
+            yield path, readable
+
+
+def _links_on(path: Path) -> Iterator[tuple[Path, str]]:
+    """Every link that the kernel follows on its way to `path`, with its text."""
+    for step in filter(Path.is_symlink, (*path.parents, path)):
+        link = step.parent.resolve() / step.name
+        yield link, os.readlink(link)
+        yield from _links_on(link.parent / os.readlink(link))
 
 
 def _bind(source: Path, target: Path) -> None:
@@ -72,38 +106,31 @@ def _mounts_under(root: Path) -> list[Path]:
 
 def enter_own_root(access: Access) -> None:
     """After `enter`. Only a process with capabilities can leave it, so drop those next."""
-    real = {path: path.resolve() for path in (*access.readable, *access.devices, *access.writable)}
-    # The new root is built on top of a writable folder, so those are held open before it hides one.
-    held = {real[folder]: os.open(folder, os.O_PATH) for folder in access.writable}
-    root = real[access.writable[0]]
-    mount_empty(root)
+    named = (*access.readable, *access.devices, *access.writable)
+    links = {link: text for path in named for link, text in _links_on(path)}
+    links |= {Path("/dev", name): f"/proc/self/{own}" for name, own in _STREAMS.items()}
+    # The new root is built on top of the scratch folder.
+    held, root = _held(map(Path.resolve, access.writable)), access.writable[0].resolve()
+    _mount_empty(root)
     _mount(None, root, _UNBINDABLE)
-
-    def inside(path: Path) -> Path:
-        return root / path.relative_to("/")
-
-    for path in _outermost(real[path] for path in access.readable):
-        if not any(map(path.is_relative_to, access.private)):
-            _bind(path, inside(path))
-    covers = set(filter(os.path.exists, map(inside, _outermost(access.private))))
-    for cover in covers:
-        mount_empty(cover) if cover.is_dir() else _bind(Path(os.devnull), cover)
+    for path, readable in _layers(access):
+        if readable:
+            _bind(path, _inside(root, path))
+        elif os.path.isdir(_inside(root, path)):
+            _mount_empty(_inside(root, path))
+        elif os.path.exists(_inside(root, path)):
+            _bind(Path(os.devnull), _inside(root, path))
     for folder in held:
-        inside(folder).mkdir(parents=True, exist_ok=True)
+        _inside(root, folder).mkdir(parents=True, exist_ok=True)
+    for link, text in links.items():
+        if not os.path.lexists(own := _inside(root, link)):
+            own.parent.mkdir(parents=True, exist_ok=True)
+            own.symlink_to(text)
     for point in _mounts_under(root):
         _make_read_only(point)
-    for device in access.devices:
-        _bind(real[device], inside(real[device]))
-    for folder, file in held.items():
-        _mount(Path(f"/proc/self/fd/{file}"), inside(folder), _BIND)
-        os.close(file)
-
+    for device in map(Path.resolve, access.devices):
+        _bind(device, _inside(root, device))
+    _bind_held(held, root)
     os.chroot(root)
     os.chdir(root)
-    streams = {Path("/dev", name): Path("/proc/self", own) for name, own in _STREAMS.items()}
-    for link, target in sorted((real | streams).items()):
-        with suppress(OSError):  # It is there already, as itself or through a shorter link.
-            if link != target and os.path.exists(target):
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(target)
     _make_read_only(Path("/"))

@@ -38,6 +38,7 @@ NodeName=DEFAULT CPUs=4 RealMemory=32000 Gres=gpu:1
 NodeName=one NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]}
 NodeName=two NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]}
 PartitionName=class Nodes=one,two Default=YES State=UP
+PartitionName=short Nodes=one,two MaxTime=10 State=UP
 PartitionName=closed Nodes=one,two State=DOWN
 """
 
@@ -162,6 +163,7 @@ def test_a_job_grades_on_the_card_that_slurm_gives_it(slurm, term, driver):
     [
         (("--partition", "no such; one"), "invalid partition"),
         (("--gpus", "9"), "Slurm refuses the job"),
+        (("--partition", "short"), "never start job"),
         (("--time", "soon"), "Invalid --time"),
         (("--device", "gpu"), "No GPU can be used"),
     ],
@@ -176,7 +178,7 @@ def test_a_job_that_cannot_run_stops_the_command_with_its_cause(slurm, term, opt
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_stopping_the_command_takes_its_jobs_out_of_the_queue(slurm, term, number):
     with started(term, "--partition", "closed") as coordinator:
-        read_until(coordinator, "Submitted")
+        read_until(coordinator, "is waiting: PartitionDown")
         eventually(lambda: len(queue()) == 2)
         coordinator.send_signal(number)
         said = coordinator.stderr.read()

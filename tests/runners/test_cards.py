@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from autograder.errors import InputError
+from autograder.frameworks import FRAMEWORKS
 from autograder.runners.devices import DeviceChoice
 from autograder.runners.jobs import Job
 from autograder.runners.pool import LocalRunners
@@ -110,3 +111,9 @@ def test_an_answer_that_fails_only_on_the_card_goes_to_review(
     (result,) = on_the_card.grade(job).tasks
     assert (result.correct, result.needs_review) == (correct, needs_review)
     assert ("is right on a CPU" in result.message) == needs_review
+
+
+def test_jax_is_out_of_memory_under_either_of_its_exceptions():
+    jax, words = pytest.importorskip("jax"), "RESOURCE_EXHAUSTED: Out of memory"
+    errors = (jax.errors.JaxRuntimeError(words), ValueError(words), ValueError("Bad shape"))
+    assert list(map(FRAMEWORKS["jax"].is_out_of_memory, errors)) == [True, True, False]

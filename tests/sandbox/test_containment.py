@@ -6,6 +6,7 @@ Every target is a file, socket or process that the test set up.
 import os
 import socket
 import subprocess
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -105,6 +106,25 @@ def test_a_library_folder_is_read_only_and_hides_what_is_private(host, tmp_path,
         ):
             assert outcome(own, attempt) in (*DENIED, "''"), attempt
     assert (libs / "libx.so").read_text() == "text" and not (libs / "new").exists()
+
+
+def test_python_stays_usable_inside_a_private_folder(host):
+    private = (Path(sys.prefix).parent, bundled.SOLUTIONS.parent)  # As with `--course .`
+    with closing(Slot(cpu(), "numpy", True, private)) as slot, Worker(slot.server, Limits()) as own:
+        assert outcome(own, "import numpy.polynomial, autograder.text; 1") == "1"
+        assert outcome(own, f"open('{private[1]}/README.md').read()") in DENIED
+
+
+def test_a_library_is_found_through_linked_folders(host, tmp_path, monkeypatch):
+    for name in ("gpfs/view", "gpfs/package"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "gpfs/package/libx.so.1.2").write_text("text")
+    (tmp_path / "gpfs/package/libx.so.1").symlink_to("libx.so.1.2")
+    (apps := tmp_path / "apps").symlink_to("gpfs")
+    (apps / "view/libx.so.1").symlink_to(apps / "package/libx.so.1")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(apps / "view"))
+    with closing(Slot(cpu(), "numpy", True)) as slot, Worker(slot.server, Limits()) as own:
+        assert outcome(own, f"open('{apps}/view/libx.so.1').read()") == "'text'"
 
 
 def test_another_workers_memory_cannot_be_read(host_slot, worker):

@@ -19,7 +19,7 @@ from autograder.sandbox.watch import Limits
 from autograder.sandbox.worker import Worker
 from tests.classroom import task_plan
 from tests.hosts import HOSTS, NO_LANDLOCK, NO_NAMESPACES, OWN_ROOT, simulate
-from tests.prying import outcome
+from tests.prying import DENIED, outcome
 
 AS_ORDINARY_USER = """
 import json, os, socket, tempfile
@@ -76,6 +76,9 @@ def test_the_temporary_folder_may_be_in_shared_memory(name, tmp_path, monkeypatc
     with closing(Slot(cpu(), "numpy", True)) as slot, Worker(slot.server, Limits()) as worker:
         assert outcome(worker, "open('note', 'w').write('x')") == "1"
         assert outcome(worker, f"os.listdir({str(worker.scratch)!r})") == "['note']"
+        assert outcome(worker, "import multiprocessing; multiprocessing.Lock().acquire()") == "True"
+        with Worker(slot.server, Limits()) as classmate:
+            assert outcome(classmate, f"open('{worker.scratch}/note')") in DENIED
 
 
 @pytest.mark.parametrize(
