@@ -37,4 +37,7 @@ class Scheduler(_WithoutHttp, distributed.Scheduler):
 
 
 class Worker(_WithoutHttp, distributed.Worker):
-    pass
+    def __init__(self, scheduler: str, **options: Any) -> None:
+        """Listens only on the network that leads to the scheduler."""
+        host = distributed.utils.get_ip(distributed.comm.get_address_host(scheduler))
+        super().__init__(scheduler, host=host, **options)

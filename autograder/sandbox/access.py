@@ -55,7 +55,8 @@ def worker_access(
     # Not all of sys.path: in a checkout it holds the folder with solutions/ and its history.
     python = [sys.executable, sys.prefix, sys.base_prefix, *site.getsitepackages()]
     python += [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
-    needed = [*map(Path, python), Path(np.__file__).parents[1], Path(autograder.__file__).parent]
+    needed = [*map(Path, python), Path(np.__file__).resolve().parents[1]]
+    needed.append(Path(autograder.__file__).parent)
     if clash := {path.resolve() for path in needed} & set(private):
         raise OSError(f"{min(clash)} holds both Python and private files. Keep them apart")
     public = (own for own in libraries if not any(map(own.resolve().is_relative_to, private)))
