@@ -15,6 +15,8 @@ from autograder.frameworks.deferred import jnp, tf, torch
 
 _QUEUED_SECONDS = 0.3
 """Several times the baseline's round."""
+_MOST_QUEUED = 16
+"""With many more, a framework makes the caller wait, and then the grader's wait isn't tested."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Kit:
 
     def leaving_work_queued(self, x: Any) -> Any:
         """As fast as `at_once`, unless the grader waits for products that nobody keeps."""
-        matrix, times = _heavy_work(self, 4096 if self.is_on_gpu(x) else 768)
+        matrix, times = _heavy_work(self)
         result, product = self.at_once(x), matrix
         float(result[0])
         for _ in range(times):
@@ -51,14 +53,15 @@ class Kit:
 
 
 @cache
-def _heavy_work(kit: Kit, side: int) -> tuple[Any, int]:
+def _heavy_work(kit: Kit, side: int = 512) -> tuple[Any, int]:
     """A matrix, and how many products with it keep this device busy for long enough."""
     matrix, seconds = kit.tensor(np.eye(side, dtype=np.float32)), []
-    for _ in range(5):
+    for _ in range(3):
         start = time.perf_counter()
         float((matrix @ matrix)[0, 0])
         seconds.append(time.perf_counter() - start)
-    return matrix, round(_QUEUED_SECONDS / min(seconds)) + 1
+    times = round(_QUEUED_SECONDS / min(seconds)) + 1
+    return (matrix, times) if times <= _MOST_QUEUED else _heavy_work.__wrapped__(kit, 2 * side)
 
 
 KITS = {

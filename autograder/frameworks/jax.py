@@ -28,10 +28,9 @@ class Jax(Framework):
             ) from error
 
     def wait(self) -> None:
-        # JAX can wait only for arrays. A GPU works in order, so one new array stands for all the
+        # JAX can wait only for arrays. A device works in order, so one new array stands for all the
         # work whose results nobody has kept.
-        last = jnp.negative(jnp.zeros(1)) if jax.default_backend() == "gpu" else None
-        jax.block_until_ready([last, *jax.live_arrays()])
+        jax.block_until_ready([jnp.negative(jnp.zeros(1)), *jax.live_arrays()])
 
     def full_precision(self) -> AbstractContextManager[object]:
         return jax.default_matmul_precision("highest")

@@ -45,17 +45,28 @@ def test_it_needs_neither_tensorflow_nor_nbgrader(tmp_path, monkeypatch):
     assert "jax, a fast answer: met" in done.stdout and "tensorflow" not in done.stdout
 
 
+# A GPU goes on working while a worker is stopped. This gives the CPU that time, outside the clock.
+LIKE_A_GPU = """
+import time
+from autograder.engine.stage import Stage
+prepare = Stage.prepare
+Stage.prepare = lambda *arguments: (time.sleep(0.5), prepare(*arguments))
+"""
+NO_WAIT = """
+from autograder.engine.stage import as_results
+Stage.play = lambda self, inputs: as_results(self._player.play(inputs))
+"""
+
+
 @pytest.mark.course
-def test_it_notices_a_grader_that_does_not_wait_for_the_device(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("patch", "mark"), [("", "ok  "), (NO_WAIT, "FIX ")], ids=["ok", "broken"])
+def test_it_notices_a_grader_that_does_not_wait_for_the_device(tmp_path, monkeypatch, patch, mark):
     only(monkeypatch, "jax")
     monkeypatch.setattr(examination, "_ANSWERS", examination._ANSWERS[2:3])
-    patch = (
-        "from autograder.engine.stage import Stage, as_results\n"
-        "Stage.play = lambda self, inputs: as_results(self._player.play(inputs))"
-    )
-    simulate(patch, tmp_path, monkeypatch)
+    monkeypatch.setattr("autograder.runners.calibrate.is_quiet", lambda timed: len(timed.pairs) > 6)
+    simulate(LIKE_A_GPU + patch, tmp_path, monkeypatch)
     done = call("doctor", "--device", "cpu", cwd=tmp_path)
-    assert done.returncode == 1 and "FIX  jax, work left queued: expected missed" in done.stdout
+    assert f"{mark} jax, work left queued" in done.stdout
 
 
 def test_work_that_does_not_reach_the_card_is_found(driver, tmp_path, monkeypatch):
