@@ -15,7 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.classes import THIRD, command, grade, write_class
+from autograder.runners.calibration_files import read
+from benchmarks.classes import THIRD, Run, command, grade, write_class
 
 
 def stock(inbox: Path, course: Path) -> tuple[float, dict[str, float]]:
@@ -34,6 +35,19 @@ def stock(inbox: Path, course: Path) -> tuple[float, dict[str, float]]:
         return seconds, {row["student_id"]: float(row["score"]) for row in csv.DictReader(file)}
 
 
+def own_time(ours: Run, calibrations: Path) -> str:
+    """Timed rounds have the machine alone, so no grader can take less than their sum."""
+    speeds = [task.speed for result in ours.results for task in result.tasks if task.speed]
+    timed = [pair for speed in speeds for pair in speed.pairs]
+    stored = [file.calibration for file in map(read, calibrations.glob("*/*.json")) if file]
+    calibrating = [pair for own in stored for pair in (*own.itself, *own.starter, *own.reference)]
+    return (
+        f"  timed rounds: {sum(pair.baseline for pair in timed):.0f} s of baselines, "
+        f"{sum(pair.answer for pair in timed):.0f} s of answers, and "
+        f"{sum(pair.baseline + pair.answer for pair in calibrating):.0f} s in calibration"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--students", type=int, default=32)
@@ -43,6 +57,7 @@ def main() -> None:
         write_class(folder / "inbox", THIRD, students)
         ours = grade(folder / "inbox", folder / "ours", folder / "calibrations")
         print(f"autograder grade:   {ours.seconds:.0f} s", flush=True)
+        print(own_time(ours, folder / "calibrations"), flush=True)
         seconds, scores = stock(folder / "inbox", folder / "stock")
     both = {result.student: (result.score, scores[result.student]) for result in ours.results}
     differing = {student: pair for student, pair in both.items() if pair[0] != pair[1]}

@@ -54,7 +54,10 @@ class Slurm:
             "cpus-per-task": self.cpus,
             "mem": self.memory or ("24G" if gpu else "16G"),
         }
-        extra = [word for text in self.extra for word in shlex.split(text)]
+        try:
+            extra = [word for text in self.extra for word in shlex.split(text)]
+        except ValueError as error:
+            raise InputError(f"--sbatch can't be read: {error}.") from None
         return [*(f"--{name}={value}" for name, value in given.items() if value), *extra]
 
 
