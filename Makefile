@@ -49,7 +49,7 @@ test-site: book
 
 # The second file is the first with CUDA's libraries added, which are too large for every install.
 LOCK := "$(BIN)/uv" pip compile pyproject.toml --quiet --universal --python-version 3.11 \
-	--extra book --extra cluster --extra jax --extra dev --no-header --no-annotate
+	--extra book --extra cluster --extra jax --extra server --extra dev --no-header --no-annotate
 lock: $(INSTALLED)
 	$(LOCK) -o requirements.lock
 	$(LOCK) --extra gpu --constraint requirements.lock -o requirements-gpu.lock

@@ -1,0 +1,1 @@
+"""Pairs of notebooks that are alike. A flag never changes a score."""

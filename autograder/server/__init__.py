@@ -1,0 +1,1 @@
+"""The hand-in server. See docs/server.md."""
