@@ -1,8 +1,8 @@
-"""Adding what a download holds to the history: whose it is, and whether it is already there."""
+"""Adding what a download holds to the history, unless it is already there."""
 
 import filecmp
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -10,30 +10,6 @@ from autograder.course.history import History, Received
 from autograder.course.store import Store
 from autograder.course.submitted import IN_PLACE
 from autograder.submissions.records import Submission
-
-
-class Roll:
-    """The course's students, so that one person has one id however a download spells it."""
-
-    def __init__(self, students: Collection[str], histories: Iterable[History]) -> None:
-        self._exact = set(students)
-        self._by_canvas_id: dict[str, str] = {}
-        for history in histories:
-            self._exact.add(history.student)
-            for attempt in (received.attempt for received in history.attempts):
-                if attempt.upload and attempt.lms_id:  # Moodle's ids are per assignment.
-                    self._by_canvas_id[attempt.lms_id] = history.student
-        self._folded = {student.casefold(): student for student in sorted(self._exact)}
-
-    def find(self, student: str) -> str | None:
-        return student if student in self._exact else self._folded.get(student.casefold())
-
-    def enrol(self, submission: Submission) -> Submission:
-        attempt = submission.attempt
-        renamed = self._by_canvas_id.get(attempt.lms_id) if attempt.upload else None
-        student = self.find(submission.student) or renamed or submission.student
-        self._folded.setdefault(student.casefold(), student)
-        return replace(submission, student=student)
 
 
 def receive(

@@ -1,12 +1,12 @@
 """Which row of an LMS's file is which student. A doubt is listed, never guessed at."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from autograder.course.final import Final
+from autograder.submissions.naming import name_spellings, name_words, names_differ
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,10 @@ class _Rows:
         self._people = people
         self._index: dict[tuple[str, str], set[int]] = {}
         for row, person in people.items():
-            keys = [("id", person.lms_id), *(("name", name) for name in _spellings(person.name))]
+            keys = [
+                ("id", person.lms_id),
+                *(("name", name) for name in name_spellings(person.name)),
+            ]
             for login in person.logins:
                 keys += [("login", login), ("mailbox", login.partition("@")[0])]
             for kind, key in keys:
@@ -68,14 +71,18 @@ class _Rows:
         # An id from the LMS that isn't in its file means a student who left, not a namesake.
         if not final.lms_id:
             keys += [(kind, final.student) for kind in ("login", "mailbox", "id")]
-            keys += [("name", "".join(_words(name))) for name in (final.name, final.student)]
+            keys += [("name", "".join(name_words(name))) for name in (final.name, final.student)]
         for kind, key in keys:
             rows = self._index.get((kind, identifier(key)), set()) if key else set()
             if len(rows) > 1:
                 return RowMatch(None, f"fits {len(rows)} rows")
             for row in rows:
                 person = self._people[row]
-                if kind == "id" and person.id_is_per_assignment and _differ(final, person):
+                if (
+                    kind == "id"
+                    and person.id_is_per_assignment
+                    and names_differ(final.name, person.name)
+                ):
                     return RowMatch(
                         None,
                         f"has the id of {person.name!r}. Is this another assignment's worksheet?",
@@ -83,19 +90,3 @@ class _Rows:
                 by_name = f"was matched to {person.name!r} by name alone"
                 return RowMatch(row, by_name if kind == "name" else "")
         return RowMatch(None, "has no row")
-
-
-def _differ(final: Final, person: Person) -> bool:
-    ours, theirs = _spellings(final.name), _spellings(person.name)
-    return bool(ours and theirs) and not ours & theirs
-
-
-def _words(name: str) -> list[str]:
-    letters = unicodedata.normalize("NFKD", name.casefold())
-    return re.findall(r"[^\W_]+", "".join(c for c in letters if not unicodedata.combining(c)))
-
-
-def _spellings(name: str) -> set[str]:
-    """Run together, with the family name first or last."""
-    words = _words(name)
-    return {"".join(words[start:] + words[:start]) for start in range(len(words))}

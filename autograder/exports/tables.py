@@ -17,6 +17,7 @@ from autograder.errors import InputError
 from autograder.files import decode, read_bytes
 
 Row = tuple[str, ...]
+ADDRESS = re.compile(r'[^\s@<>",;|]+@[^\s@<>",;|]+')
 _SEPARATORS = ",;\t|"
 _ROWS_TO_JUDGE_BY = 50
 _END = "\0"
@@ -122,7 +123,8 @@ def _header(top: list[Row], expected: set[str]) -> Row:
 
 
 def _hits(row: Row, expected: set[str]) -> int:
-    return len(expected & set(map(_key, row)))
+    is_a_person = any(ADDRESS.fullmatch(cell) for cell in row)
+    return 0 if is_a_person else len(expected & set(map(_key, row)))
 
 
 def _extent(row: Row) -> int:

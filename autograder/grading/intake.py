@@ -8,7 +8,8 @@ from autograder.assignments.catalog import Catalog
 from autograder.assignments.notebooks import published_handout
 from autograder.course.directory import Course
 from autograder.course.history import History
-from autograder.course.receiving import Roll, receive
+from autograder.course.receiving import receive
+from autograder.course.roll import Roll
 from autograder.course.scores import Key
 from autograder.course.submitted import IN_PLACE
 from autograder.errors import InputError
@@ -29,7 +30,7 @@ def take_in(order: Order, course: Course, catalog: Catalog, workspace: Path) -> 
     if not (found := _find(order.submissions, order, course, catalog, workspace)):
         raise InputError(f"There is no submission in {order.submissions}.")
     roll = course.roll(histories)
-    submissions = [roll.enrol(own) for own in _with_owner(order, source, found, roll)]
+    submissions = roll.owned(_with_owner(order, source, found, roll))
     in_place = source == course.path or source.is_relative_to(course.layout.all_submitted)
     # Manual grades and new settings first, so that each change is told with its own reason.
     keys = {(own.student, own.assignment) for own in submissions}

@@ -59,7 +59,7 @@ def read_label(name: str, assignments: Collection[str]) -> Label | None:
 
 def _moodle_label(name: str) -> Label | None:
     found = _MOODLE.fullmatch(name)
-    return Label(_from_lms(found[1], found[2] or ""), file=found[3] or "") if found else None
+    return Label(from_lms(found[1], found[2] or ""), file=found[3] or "") if found else None
 
 
 def _attempt_label(name: str, assignments: Collection[str]) -> Label | None:
@@ -78,7 +78,7 @@ def _canvas_label(name: str) -> Label | None:
     if user and re.fullmatch(r"20\d\d", user) and 0 < upload <= 12:
         return None  # a date, as in alice_2026_10_02.ipynb
     anonymous = Student(f"anon_{found['anonymous']}")
-    student = _from_lms(found["name"] or "", user) if user else anonymous
+    student = from_lms(found["name"] or "", user) if user else anonymous
     return Label(student, found["file"] or "", upload=upload, late=bool(found["late"]))
 
 
@@ -104,9 +104,26 @@ def copy_number(name: str) -> int:
     return int(next(filter(None, found.groups()), 1)) if found else 0
 
 
-def _from_lms(name: str, number: str) -> Student:
+def from_lms(name: str, number: str) -> Student:
     """The number is always part of the id, so no id depends on who else is in the download."""
     letters = unicodedata.normalize("NFKD", name.casefold())
     letters = "".join(letter for letter in letters if not unicodedata.combining(letter))
     words = "-".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFC", letters)))
     return Student(student_id("_".join(filter(None, [words[:_LONGEST_ID], number]))), name, number)
+
+
+def name_words(name: str) -> list[str]:
+    letters = unicodedata.normalize("NFKD", name.casefold())
+    return re.findall(r"[^\W_]+", "".join(c for c in letters if not unicodedata.combining(c)))
+
+
+def name_spellings(name: str) -> set[str]:
+    """Run together, with the family name first or last."""
+    words = name_words(name)
+    return {"".join(words[start:] + words[:start]) for start in range(len(words))}
+
+
+def names_differ(one: str, other: str) -> bool:
+    """A missing name differs from none."""
+    ours, theirs = name_spellings(one), name_spellings(other)
+    return bool(ours and theirs) and not ours & theirs

@@ -41,6 +41,17 @@ class Attempt:
     holds: str = ""
     """A refused file is the notebook of this other assignment."""
 
+    @property
+    def canvas_user(self) -> str:
+        """Canvas's number for the student, which is the same in all assignments."""
+        is_canvas = self.upload or self.file.endswith(("_text.html", "_link.html"))
+        return self.lms_id if is_canvas else ""
+
+    @property
+    def moodle_number(self) -> str:
+        """Of the participant in this one assignment, or of the team. The name doesn't say which."""
+        return "" if self.canvas_user else self.lms_id
+
     def with_work(self, content: str, work: Sequence[Work], files: str) -> "Attempt":
         answers = [own.answers for own in work]
         return replace(
