@@ -93,7 +93,7 @@ def package(released: Released) -> dict[str, bytes]:
     engine = {
         n: p
         for n, p in files.items()
-        if not n.startswith(("bundled/exercises/", "bundled/solutions/"))
+        if not n.startswith(("bundled/book/", "bundled/exercises/", "bundled/solutions/"))
     }
     needs = [need for need in metadata.requires("inside-fit") or () if "extra ==" not in need]
     tasks = [task for folder, _ in released for task in folder.assignment.tasks]

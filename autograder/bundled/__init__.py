@@ -5,6 +5,8 @@ from pathlib import Path
 _HERE = Path(__file__).resolve().parent
 _ROOT = _HERE if (_HERE / "exercises").is_dir() else _HERE.parent.parent
 
+BOOK = _ROOT / "book"
+"""Only for telling the book's code from a student's. The students' bundle leaves it out."""
 EXERCISES = _ROOT / "exercises"
 SOLUTIONS = _ROOT / "solutions"
 """In a wheel this holds only the public solution, that of the demo's assignment."""

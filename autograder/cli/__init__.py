@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from autograder.cli import authors, instructors, runners, scores, students
+from autograder.cli import alike, authors, instructors, runners, scores, students
 from autograder.cli.shared import say
 from autograder.errors import InputError
 
@@ -27,6 +27,7 @@ for panel, commands in {
         scores.pick,
         scores.report,
         scores.export,
+        alike.alike,
     ),
     "Runners": (runners.doctor, runners.calibrate, runners.scheduler, runners.worker),
     "Authors": (authors.new, authors.verify, authors.build),
