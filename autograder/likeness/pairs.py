@@ -13,9 +13,9 @@ from autograder.likeness.fingerprints import NO_RUN, covered, fingerprints, firs
 
 @dataclass(frozen=True)
 class Rules:
-    run: int = 8
+    run: int = 10
     """Tokens in a fingerprint."""
-    least_tokens: int = 40
+    least_tokens: int = 50
     least_share: float = 0.5
     ring: int = 5
     common_share: float = 0.1
