@@ -191,9 +191,9 @@ def seconds_for_a_class(pool: Pool, students: int = 300, attempts: int = 5) -> f
         for student in range(students)
         for n in range(attempts)
     ]
-    start = time.perf_counter()
+    start = time.process_time()
     find_pairs(codes, given_runs(pool.given))
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def main(arguments: list[str]) -> None:
@@ -206,7 +206,7 @@ def main(arguments: list[str]) -> None:
     for kind in odd | even:
         print(f"| {kind} | {share(odd.get(kind))} | {share(even.get(kind))} |")
     slowest = max(map(seconds_for_a_class, pools))
-    print(f"\n300 students with 5 attempts each: at most {slowest:.1f} s")
+    print(f"\n300 students with 5 attempts each: at most {slowest:.1f} s of processor time")
 
 
 if __name__ == "__main__":
