@@ -20,6 +20,8 @@ class Format(StrEnum):
     CSV = "csv"
     CANVAS = "canvas"
     MOODLE = "moodle"
+    CANVAS_FEEDBACK = "canvas-feedback"
+    MOODLE_FEEDBACK = "moodle-feedback"
     GRADESCOPE = "gradescope"
 
 
@@ -83,13 +85,15 @@ def export(
     template: Annotated[
         Path | None, Option(help="Your own Canvas export or Moodle worksheet, to fill in.")
     ] = None,
-    column: Annotated[str | None, Option(help="The template's heading to fill in.")] = None,
+    column: Annotated[
+        str | None, Option(help="The template's heading to fill in. It is remembered.")
+    ] = None,
     roster: Annotated[Path | None, Option(help="A CSV file of students' names and ids.")] = None,
     solutions: shared.Solutions = None,
     no_containment: shared.NoContainment = False,
 ) -> None:
-    """Export the final scores, or a Gradescope autograder."""
-    from autograder.exports import scores
+    """Export the final scores, the feedback for an LMS, or a Gradescope autograder."""
+    from autograder.exports import columns, scores
     from autograder.report.publishing import publish
 
     if format is Format.GRADESCOPE:
@@ -97,13 +101,17 @@ def export(
         return
     with _open(course, solutions) as opened:
         finals = publish(opened)
-    exported = scores.export(finals, format, out, template, assignment, roster, column)
+    lms, _, is_feedback = format.partition("-")
+    known = columns.remembered(opened.layout, lms)
+    exported = scores.export(finals, format, out, template, assignment, roster, column, known)
+    if column and template:
+        columns.remember(opened.layout, lms, exported.headings)
     if exported.path:
-        say(f"Wrote {exported.scores} scores to {exported.path}.")
+        say(f"Wrote {exported.scores} {'pages' if is_feedback else 'scores'} to {exported.path}.")
     else:
         sys.stdout.buffer.write(exported.text.encode())
     for heading, lines in {
-        "No row matches": exported.unmatched,
+        "Left out" if is_feedback else "No row matches": exported.unmatched,
         "Held back": exported.held_back,
         "Nothing handed in": exported.not_submitted,
         "Warning": exported.warnings,

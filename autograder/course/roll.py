@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from autograder.course.history import History
-from autograder.submissions.naming import from_lms, name_spellings, names_differ
+from autograder.submissions.naming import ANONYMOUS, from_lms, is_participant, name_spellings
 from autograder.submissions.records import Attempt, Submission
 
 
@@ -26,11 +26,17 @@ class Member:
     """Moodle's number, on a grading worksheet."""
     sortable_name: str = ""
     """Family name, comma, given name, if the roster tells them apart."""
+    team: str = ""
+    """On a grading worksheet."""
+
+    def has_folder(self, name: str) -> bool:
+        """Whether the Moodle folder with this name and their number is their own."""
+        return is_participant(name, self.name, self.team)
 
 
 def _name_key(name: str) -> str:
     key = min(name_spellings(name), default="")
-    return "" if key == "participant" else key  # Everyone's name, in anonymous grading.
+    return "" if key == ANONYMOUS else key
 
 
 class Roll:
@@ -68,14 +74,15 @@ class Roll:
         `listed` are the people on Moodle's worksheet for that download, if it is at hand.
         """
         namesakes = _namesakes(submissions, listed)
-        emails = {member.participant: member.email for member in listed}
+        rows = {member.participant: member for member in listed}
         ids: dict[str, str] = {}
         for own in submissions:
             attempt = own.attempt
             if own.student not in ids:
                 known = self.find(own.student) or self._by_canvas_id.get(attempt.canvas_user)
                 if not known and attempt.moodle_number and self._is_from_download(own):
-                    email = emails.get(attempt.moodle_number, "")
+                    row = rows.get(attempt.moodle_number)
+                    email = row.email if row and row.has_folder(attempt.name) else ""
                     known = self._in_other_downloads(own, email, namesakes)
                 ids[own.student] = known or own.student
             student = ids[own.student]
@@ -91,17 +98,19 @@ class Roll:
             self.find(member.student)
             or self._by_canvas_id.get(member.lms_user_id)
             or self._with_email(member.email)
-            or next((id for id, name, _ in numbered if not names_differ(name, member.name)), None)
+            or next((id for id, name, _ in numbered if member.has_folder(name)), None)
         )
 
     def recognise_by_name(self, member: Member) -> str | None:
         """Only a student whom nothing but Moodle's downloads have named."""
         student = self._only_one_called(member.name)
-        if student and self._download_ids.get(student.casefold()) == student:
-            return (
-                student if self._in_moodle[student] and not self._members[student].email else None
-            )
-        return None
+        if not student or self._download_ids.get(student.casefold()) != student:
+            return None
+        is_another = member.email and self._members[student].email
+        return student if self._in_moodle[student] and not is_another else None
+
+    def member(self, student: str) -> Member:
+        return self._members[student]
 
     @staticmethod
     def _is_from_download(own: Submission) -> bool:

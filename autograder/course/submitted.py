@@ -37,6 +37,14 @@ def write_submitted(
         replaced.replace(layout.root, folder / TIMESTAMP, stamp(moment))
 
 
+def redate(layout: Layout, history: History, number: int, time: datetime, shown: int) -> None:
+    """Call before attempt `number` gets this time. A timestamp that isn't ours is left alone."""
+    path = layout.submitted(history.student, history.assignment) / TIMESTAMP
+    before = utils.parse_utc(history.find(number).attempt.submitted_at)
+    if path.parent.is_dir() and (before or number == shown) and _as_nbgrader_reads(path) == before:
+        replaced.replace(layout.root, path, stamp(utils.parse_utc(time)))
+
+
 def stamp(utc: datetime) -> bytes:
     return f"{utc.isoformat(' ')} UTC".encode()
 

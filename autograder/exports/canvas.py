@@ -1,10 +1,12 @@
 """Canvas's gradebook export, which is also the file that it imports."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from autograder.course.final import Final
 from autograder.errors import InputError
+from autograder.exports.columns import fitting, still_there
 from autograder.exports.matching import Person
 from autograder.exports.sheets import Column, Sheet
 from autograder.exports.spreadsheet import as_number
@@ -16,7 +18,9 @@ _POINTS = "Points Possible"
 _TITLE_AND_ID = re.compile(r"(.*?)\s*\(\d+\)")
 
 
-def sheet(template: Path | None, finals: list[Final], column: str | None) -> Sheet:
+def sheet(
+    template: Path | None, finals: list[Final], column: str | None, remembered: Mapping[str, str]
+) -> Sheet:
     table = read_table(template, _HEADINGS) if template else _new_table(finals)
     ids, section = table.column("ID"), table.column("Section")
     names = [i for i in map(table.column, ("Student", "LastName", "FirstName")) if i is not None]
@@ -42,7 +46,7 @@ def sheet(template: Path | None, finals: list[Final], column: str | None) -> She
             if "read only" not in points[index].casefold()
             and not re.search(r"(Current|Final|Override) (Score|Points|Grade)", heading, re.I)
         }
-        found, warnings = _find_columns(assignments, candidates, column, template)
+        found, warnings = _find_columns(assignments, candidates, column, remembered, template)
     else:
         found = {name: len(_HEADINGS) + index for index, name in enumerate(assignments)}
         warnings = [
@@ -54,7 +58,11 @@ def sheet(template: Path | None, finals: list[Final], column: str | None) -> She
 
 
 def _find_columns(
-    assignments: list[str], candidates: dict[int, str], column: str | None, template: Path
+    assignments: list[str],
+    candidates: dict[int, str],
+    column: str | None,
+    remembered: Mapping[str, str],
+    template: Path,
 ) -> tuple[dict[str, int], list[str]]:
     if column and len(assignments) > 1:
         raise InputError(f"Say with --assignment which goes there: {', '.join(assignments)}.")
@@ -64,13 +72,17 @@ def _find_columns(
     )
     found: dict[str, int] = {}
     warnings = []
+    named = {} if column else {a: still_there(h, candidates) for a, h in remembered.items()}
+    free = {i: h for i, h in candidates.items() if not any(i in own for own in named.values())}
     for assignment in assignments:
-        fitting = _fitting(column or assignment, candidates)
-        if len(fitting) > 1 or set(fitting) & set(found.values()):
+        if named.get(assignment) == []:
+            warnings.append(f"{template} no longer has {remembered[assignment]!r}.")
+        fits = named.get(assignment) or fitting(column or assignment, free)
+        if len(fits) > 1 or set(fits) & set(found.values()):
             raise InputError(f"It is unclear which column of {template} is {assignment}. {advice}")
-        if fitting:
-            found[assignment] = fitting[0]
-            warnings.append(f"{assignment} went into the column {candidates[fitting[0]]!r}.")
+        if fits:
+            found[assignment] = fits[0]
+            warnings.append(f"{assignment} went into the column {candidates[fits[0]]!r}.")
         else:
             warnings.append(f"{assignment} has no column, and was left out. {advice}")
     if not found:
@@ -78,25 +90,6 @@ def _find_columns(
             f"{template} has no column for {column or ', '.join(assignments)}. {advice}"
         )
     return found, warnings
-
-
-def _fitting(name: str, candidates: dict[int, str]) -> list[int]:
-    """The heading itself, else the same title, else a title that contains the name's words."""
-    whole = {index: _words(heading) for index, heading in candidates.items()}
-    titles = {i: _words(re.sub(r"\(\d+\)$", "", heading)) for i, heading in candidates.items()}
-    wanted = _words(name)
-    unnumbered = re.sub(r"^ \d+(?= \w)", "", wanted)
-    return (
-        [index for index in candidates if whole[index] == wanted]
-        or [index for index in candidates if titles[index] == wanted]
-        or [index for index in candidates if wanted in titles[index]]
-        or [index for index in candidates if unnumbered in titles[index]]
-    )
-
-
-def _words(title: str) -> str:
-    words = re.findall(r"\d+|[^\W\d_]+", title.casefold())
-    return f" {' '.join(word.lstrip('0') or '0' for word in words)} "
 
 
 def _new_table(finals: list[Final]) -> Table:

@@ -21,9 +21,10 @@ HEADINGS = {
     "first": ("first_name", "given name"),
     "last": ("last_name", "surname", "family name"),
     "email": ("email", "email address"),
-    "lms_user_id": ("lms_user_id", "lms_id", "canvas user id"),
+    "lms_user_id": ("lms_user_id", "lms_id", "canvas user id", "user id"),
     "number": ("ID number", "SIS User ID"),
     "participant": ("Identifier",),
+    "team": ("Group",),
 }
 _PARTICIPANT = re.compile(r"([^\d@]+)(\d+)")
 
@@ -85,9 +86,19 @@ def enrol(course: Course, members: Sequence[Member]) -> list[Member]:
     return found
 
 
-def listed_in(table: Table, path: Path) -> Iterator[tuple[int, Member]]:
+def listed_in(
+    table: Table, path: Path, names_suffice: bool = False
+) -> Iterator[tuple[int, Member]]:
     """Each person with their line. The id is as written, and may be missing."""
-    columns = _columns(table, path)
+    columns = _columns(table)
+    needed = ["student", "email", "number", "participant"]
+    if names_suffice:
+        needed += ["name", "last", "lms_user_id"]
+    if all(columns[field] is None for field in needed):
+        raise InputError(
+            f"{path} has no column that says who a student is, such as `id` or `email`. "
+            f"It has: {', '.join(table.header)}."
+        )
     for line, row in zip(table.lines, table.rows, strict=True):
         cells = {field: "" if index is None else row[index] for field, index in columns.items()}
         if not _is_canvas(table) or _is_canvas_student(cells):
@@ -100,7 +111,7 @@ def _is_canvas(table: Table) -> bool:
     return not is_nbgraders and all(table.column(*names) is not None for names in marks)
 
 
-def _columns(table: Table, path: Path) -> dict[str, int | None]:
+def _columns(table: Table) -> dict[str, int | None]:
     columns = {field: table.column(*names) for field, names in HEADINGS.items()}
     if _is_canvas(table):
         own = {"student": "SIS Login ID", "name": "Student", "lms_user_id": "ID"}
@@ -118,11 +129,6 @@ def _columns(table: Table, path: Path) -> dict[str, int | None]:
             columns |= {"student": None, "participant": 0, "name": 1}
         elif columns["student"] is None:
             columns |= {"first": 0, "last": 1}
-    if all(columns[field] is None for field in ("student", "email", "number", "participant")):
-        raise InputError(
-            f"{path} has no column that says who a student is, such as `id` or `email`. "
-            f"It has: {', '.join(table.header)}."
-        )
     return columns
 
 
@@ -151,4 +157,4 @@ def _member(cells: dict[str, str], is_canvas: bool) -> Member:
     if not student:
         student = from_lms(name or "participant", participant).id if numbered else ""
     sortable = f"{last.replace(',', '')}, {first}" if first or last else ""
-    return Member(student, name, cells["email"], user, participant, sortable)
+    return Member(student, name, cells["email"], user, participant, sortable, cells["team"])

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from autograder.course.final import Final
-from autograder.submissions.naming import name_spellings, name_words, names_differ
+from autograder.submissions.naming import is_participant, is_team, name_spellings, name_words
 
 
 @dataclass(frozen=True)
@@ -19,11 +19,15 @@ class Person:
     """User names, student numbers and email addresses."""
     id_is_per_assignment: bool = False
     """Then another assignment's file gives the same id to someone else, so names must agree too."""
+    team: str = ""
+    is_locked: bool = False
+    """The LMS won't import a grade for this row."""
 
 
 @dataclass(frozen=True)
 class RowMatch:
-    row: int | None
+    rows: tuple[int, ...] = ()
+    """Several for a team."""
     remark: str = ""
     """Why there is no row, or why this one deserves a look."""
 
@@ -38,13 +42,20 @@ def match_all(finals: list[Final], people: Mapping[int, Person]) -> list[RowMatc
     """For the finals of one assignment, in their order."""
     rows = _Rows(people)
     matches = [rows.match(final) for final in finals]
-    claims = Counter(match.row for match in matches if match.row is not None)
+    claims = Counter(row for match in matches for row in match.rows)
+    shared = [[people[row].name for row in match.rows if claims[row] > 1] for match in matches]
     return [
-        RowMatch(None, f"shares the row of {people[match.row].name!r} with another submission")
-        if match.row is not None and claims[match.row] > 1
-        else match
-        for match in matches
+        RowMatch((), f"shares the row of {names[0]!r} with another submission") if names else match
+        for match, names in zip(matches, shared, strict=True)
     ]
+
+
+def own_lms_id(final: Final) -> str:
+    """Its id in the LMS, unless that is a number which Moodle gave out in another assignment."""
+    attempts = [tried.received.attempt for tried in final.attempts]
+    with_it = [attempt for attempt in attempts if attempt.lms_id == final.lms_id]
+    is_foreign = with_it and all(attempt.slot and attempt.moodle_number for attempt in with_it)
+    return "" if is_foreign else final.lms_id
 
 
 class _Rows:
@@ -62,31 +73,31 @@ class _Rows:
                 self._index.setdefault((kind, identifier(key)), set()).add(row)
 
     def match(self, final: Final) -> RowMatch:
+        if team := [row for row, own in self._people.items() if is_team(final.name, own.team)]:
+            return RowMatch(tuple(team))
+        lms_id = own_lms_id(final)
         keys = [
-            ("id", final.lms_id),
+            ("id", lms_id),
             ("login", final.email),
             ("id", final.lms_user_id),
             ("login", final.lms_user_id),
         ]
         # An id from the LMS that isn't in its file means a student who left, not a namesake.
-        if not final.lms_id:
+        if not lms_id:
             keys += [(kind, final.student) for kind in ("login", "mailbox", "id")]
             keys += [("name", "".join(name_words(name))) for name in (final.name, final.student)]
         for kind, key in keys:
             rows = self._index.get((kind, identifier(key)), set()) if key else set()
             if len(rows) > 1:
-                return RowMatch(None, f"fits {len(rows)} rows")
+                return RowMatch((), f"fits {len(rows)} rows")
             for row in rows:
                 person = self._people[row]
-                if (
-                    kind == "id"
-                    and person.id_is_per_assignment
-                    and names_differ(final.name, person.name)
-                ):
-                    return RowMatch(
-                        None,
-                        f"has the id of {person.name!r}. Is this another assignment's worksheet?",
+                agrees = is_participant(final.name, person.name, person.team)
+                if kind == "id" and person.id_is_per_assignment and not agrees:
+                    doubt = (
+                        f"has the id of {person.name!r}. Is this another assignment's worksheet?"
                     )
+                    return RowMatch((), doubt)
                 by_name = f"was matched to {person.name!r} by name alone"
-                return RowMatch(row, by_name if kind == "name" else "")
-        return RowMatch(None, "has no row")
+                return RowMatch((row,), by_name if kind == "name" else "")
+        return RowMatch((), "has no row")

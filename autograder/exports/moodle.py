@@ -1,23 +1,27 @@
 """Moodle's offline grading worksheet. Its headings are in the instructor's language."""
 
 import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 
 from autograder.course.final import Final
 from autograder.errors import InputError
-from autograder.exports.matching import Person
+from autograder.exports.matching import Person, own_lms_id
 from autograder.exports.points import readings
 from autograder.exports.sheets import Column, Sheet
 from autograder.exports.spreadsheet import as_number
-from autograder.exports.tables import Table, read_table
+from autograder.exports.tables import ADDRESS, Table, read_table
 
 _HEADINGS = ("Identifier", "Full name", "Grade", "Maximum Grade", "Last modified (grade)")
 _PARTICIPANT = re.compile(r"[^\d@]+(\d+)")
-_ADDRESS = re.compile(r"\S+@\S+")
+_TEAM = re.compile(r"\b(group|team|gruppe|groupe|groep|grupo|gruppo|[eé]quipe|equipo)[\W\d]", re.I)
 _DOWNLOAD = "Use 'Download grading worksheet' on the assignment's page."
 
 
-def sheet(template: Path | None, finals: list[Final], column: str | None) -> Sheet:
+def sheet(
+    template: Path | None, finals: list[Final], column: str | None, remembered: Mapping[str, str]
+) -> Sheet:
     assignment, *others = sorted({final.assignment for final in finals})
     if others:
         raise InputError(
@@ -43,7 +47,7 @@ def sheet(template: Path | None, finals: list[Final], column: str | None) -> She
     cells = {index: {row[index] for row in rows} for index in range(len(table.header))}
 
     # In every language the name follows the identifier, and the maximum follows the grade.
-    email = next((index for index in cells if any(map(_ADDRESS.fullmatch, cells[index]))), None)
+    email = next((index for index in cells if any(map(ADDRESS.fullmatch, cells[index]))), None)
     name = table.column("Full name")
     if name is None and email is not None and email > ids + 1:
         name = ids + 1
@@ -51,6 +55,8 @@ def sheet(template: Path | None, finals: list[Final], column: str | None) -> She
     if maximum is None:
         constant = [index for index in cells if len(cells[index]) == 1]
         maximum = max((i for i in constant if any(readings(rows[0][i]).values())), default=None)
+    if not column and assignment in remembered and table.column(remembered[assignment]) is not None:
+        column = remembered[assignment]
     grade = table.column(column or "Grade")
     if grade is None and maximum is not None and not column:
         grade = maximum - 1
@@ -65,34 +71,60 @@ def sheet(template: Path | None, finals: list[Final], column: str | None) -> She
         maximum = None
     out_of = next((row[maximum] for row in rows if row[maximum]), "") if maximum is not None else ""
     logins = [i for i in (email, *map(table.column, ("Username", "ID number"))) if i is not None]
+    is_english = table.column("Identifier") is not None
+    team = table.column("Group")
+    if not is_english and email is not None and grade > email + 2:
+        team = grade - 1  # It follows the status, if the assignment is for teams.
+
+    def cell(row: int, index: int | None) -> str:
+        return "" if index is None else table.rows[row][index]
+
     people = {
-        index: Person(
+        row: Person(
             lms_id=number,
-            name="" if name is None else table.rows[index][name],
-            logins=tuple(table.rows[index][i] for i in logins),
+            name=cell(row, name),
+            logins=tuple(cell(row, index) for index in logins),
             id_is_per_assignment=True,
+            team=cell(row, team),
+            is_locked=cell(row, table.column("Grade can be changed")) == "No",
         )
-        for index, number in participants.items()
+        for row, number in participants.items()
     }
-    warning = (
-        "Without a template the worksheet is in English, and takes the assignment to have "
-        f"{finals[0].max_score:g} points in Moodle. Otherwise, give Moodle's with --template."
-    )
+    warnings = []
+    if not template:
+        warnings.append(
+            "Without a template the worksheet is in English, and takes the assignment to be for "
+            f"individuals and to have {finals[0].max_score:g} points in Moodle. It replaces the "
+            "grades that are there now. Otherwise, give Moodle's with --template."
+        )
+    elif not is_english and any(row[grade] for row in rows):
+        warnings.append(
+            "Moodle reads only English dates back, and may skip students who have a grade. "
+            "When you upload, allow it to update records that were modified more recently."
+        )
     return Sheet(
         table,
         people,
         {assignment: Column(grade, out_of)},
-        warnings=[] if template else [warning],
+        warnings,
         capped=True,
         verbatim=[table.column("Feedback comments")],
     )
 
 
 def _new_table(finals: list[Final]) -> Table:
+    if teams := [f.name for f in finals if f.lms_id and _TEAM.search(f"{f.name} ")]:
+        raise InputError(
+            f"{teams[0]!r} looks like a team. Its number would give the grade to whichever "
+            f"participant has the same. Give the worksheet with --template. {_DOWNLOAD}"
+        )
+    # Moodle skips a row if its own grade is newer than this date, or if it can't read the date.
+    now = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"
     rows = tuple(
-        (f"Participant {final.lms_id}", final.name, "", as_number(final.max_score), "-")
+        (f"Participant {final.lms_id}", final.name, "", as_number(final.max_score), now)
         for final in finals
-        if final.lms_id.isdecimal()
+        if own_lms_id(final).isdecimal()
+        if not any(tried.received.attempt.canvas_user for tried in final.attempts)
     )
     if not rows:
         raise InputError(

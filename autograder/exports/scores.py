@@ -1,12 +1,13 @@
 """Scores on their way out: a plain CSV file, or Canvas's or Moodle's own file filled in."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
 from autograder.course.final import NOT_SUBMITTED, Final
 from autograder.errors import InputError
-from autograder.exports import canvas, moodle
+from autograder.exports import canvas, feedback, moodle
 from autograder.exports.roster import with_roster
 from autograder.exports.sheets import Filled, fill
 from autograder.exports.spreadsheet import as_csv, as_number, as_text
@@ -28,7 +29,7 @@ class Exported:
     path: Path | None
     """Where `text` was written, if anywhere."""
     scores: int
-    """How many it holds."""
+    """How many it holds, or how many pages of feedback."""
     unmatched: tuple[str, ...] = ()
     """Students who have a score, but no row of their own in the LMS's file."""
     held_back: tuple[str, ...] = ()
@@ -36,6 +37,8 @@ class Exported:
     not_submitted: tuple[str, ...] = ()
     """Students, or rows of the LMS's file, for whom there is no submission."""
     warnings: tuple[str, ...] = ()
+    headings: Mapping[str, str] = field(default_factory=dict)
+    """By assignment, the column that was filled in."""
 
 
 def export(
@@ -46,24 +49,36 @@ def export(
     assignment: str | None = None,
     roster: Path | None = None,
     column: str | None = None,
+    remembered: Mapping[str, str] | None = None,
 ) -> Exported:
-    """`column` is the heading to fill in, for a template in which that isn't evident."""
-    if format != "csv" and format not in _SHEETS:
-        raise InputError(f"There is no format {format!r}. Choose csv, canvas or moodle.")
-    if format == "csv" and (template or column):
+    """`column` is the heading to fill in, for a template in which that isn't evident.
+
+    `remembered` has the headings that were named before, by assignment.
+    """
+    if format not in (formats := ["csv", *_SHEETS, *feedback.FORMATS]):
+        raise InputError(f"There is no format {format!r}. Choose from: {', '.join(formats)}.")
+    if format in ("csv", "canvas-feedback") and (template or column):
         raise InputError("A template and its column are for the canvas and moodle formats.")
+    if format in feedback.FORMATS and not out:
+        raise InputError("Feedback is a ZIP file. Name it with --out.")
     warnings: tuple[str, ...] = ()
     finals = _chosen(finals, assignment)
     if roster:
         finals, warnings = with_roster(finals, roster)
     handed_in = [final for final in finals if final.status != NOT_SUBMITTED]
+    headings, archive = {}, None
     if format == "csv":
         filled = _plain(finals)
+    elif format in feedback.FORMATS:
+        sheet = moodle.sheet(template, handed_in, column, remembered or {}) if template else None
+        archive, filled = feedback.archive(format, handed_in, sheet)
     else:
-        filled = fill(_SHEETS[format](template, handed_in, column), handed_in)
+        sheet = _SHEETS[format](template, handed_in, column, remembered or {})
+        filled = fill(sheet, handed_in)
+        headings = {name: sheet.table.header[own.index] for name, own in sheet.columns.items()}
     if out:
         try:
-            write_atomically(out, filled.text)
+            write_atomically(out, archive or filled.text)
         except OSError as error:
             raise InputError(f"Cannot write {out}: {error.strerror}.") from error
     noted = [final for final in handed_in if final.note or final.score is None]
@@ -78,6 +93,7 @@ def export(
             [*warnings, *filled.warnings]
             + [f"{s.label}: {s.note}" for s in noted if s.score is not None]
         ),
+        headings=headings,
     )
 
 

@@ -85,24 +85,29 @@ def _fill_column(
     )
     matches = match_all(finals, sheet.people)
     for final, match in zip(finals, matches, strict=True):
-        if match.row is None:
+        if not match.rows:
             if final.score is not None:
                 filled.unmatched.append(f"{final.label} {match.remark}")
             continue
         if match.remark:
             filled.warnings.append(f"{final.label} {match.remark}.")
-        present = rows[match.row][column.index]
-        if final.score is None or present.upper() == "EX":
-            if present:
-                filled.warnings.append(f"{final.label} keeps the {present} that the file has.")
-            continue
-        score = final.score * scale
-        if sheet.capped and round(score, 2) > theirs:
+        score = None if final.score is None else final.score * scale
+        if score is not None and sheet.capped and round(score, 2) > theirs:
             filled.warnings.append(f"{final.label} was cut from {score:g} to the maximum.")
             score = theirs
-        rows[match.row][column.index] = as_number(round(score, 2)).replace(".", mark)
-        filled.scores += 1
-    taken = {match.row for match in matches}
+        for row in match.rows:
+            present = rows[row][column.index]
+            if score is None or present.upper() == "EX":
+                if present:
+                    filled.warnings.append(f"{final.label} keeps the {present} that the file has.")
+                continue
+            if sheet.people[row].is_locked:
+                filled.warnings.append(
+                    f"{final.label} has a locked grade, which the LMS will keep."
+                )
+            rows[row][column.index] = as_number(round(score, 2)).replace(".", mark)
+            filled.scores += 1
+    taken = {row for match in matches for row in match.rows}
     filled.not_submitted += [
         f"{person.name or person.lms_id} ({assignment})"
         for row, person in sheet.people.items()

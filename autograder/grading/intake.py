@@ -13,11 +13,14 @@ from autograder.course.roll import Roll
 from autograder.course.scores import Key
 from autograder.course.submitted import IN_PLACE
 from autograder.errors import InputError
+from autograder.exports.times import read_times
+from autograder.grading.dating import apply_times, check_fit
 from autograder.grading.orders import Order
 from autograder.notebooks.records import Handout
 from autograder.submissions.finding import find_submissions
 from autograder.submissions.naming import student_id
 from autograder.submissions.records import Submission
+from autograder.submissions.slots import trace
 
 Wanted = Mapping[Key, Collection[int]]
 """Whose work to grade, each with the attempts that must run even if their results stand."""
@@ -27,16 +30,22 @@ def take_in(order: Order, course: Course, catalog: Catalog, workspace: Path) -> 
     """Stores every attempt before any is graded, so that an interruption can't hide a student."""
     assert order.submissions
     source, histories = order.submissions.resolve(), course.histories()
+    times = read_times(order.times, course.settings.time_zone, course.say) if order.times else None
     if not (found := _find(order.submissions, order, course, catalog, workspace)):
         raise InputError(f"There is no submission in {order.submissions}.")
     roll = course.roll(histories)
-    submissions = roll.owned(_with_owner(order, source, found, roll))
+    listed = [row.member for row in times.rows if row.member.participant] if times else []
+    submissions = roll.owned(_with_owner(order, source, found, roll), listed)
+    if times:
+        check_fit(times, submissions)
     in_place = source == course.path or source.is_relative_to(course.layout.all_submitted)
     # Manual grades and new settings first, so that each change is told with its own reason.
     keys = {(own.student, own.assignment) for own in submissions}
     course.finals(sorted(keys & {(own.student, own.assignment) for own in histories}))
     numbers = receive(course.store, submissions, IN_PLACE if in_place else str(source))
-    if source.is_file() and len(submissions) == 1 and not in_place:
+    if times:
+        apply_times(course, times, numbers, order.assignment)
+    if source.is_file() and len(submissions) == 1 and not in_place and not times:
         ((key, (number,)),) = numbers.items()
         if any((h.student, h.assignment) == key and number in h.gradings for h in histories):
             _settle_by_file(course, key, number)
@@ -71,9 +80,9 @@ def _find(
     if order.assignment in catalog.problems:
         catalog.find(order.assignment)
     earlier = {
-        (attempt.lms_id, attempt.upload): attempt.slot or history.assignment
+        trace(a.lms_id, a.upload, a.holds or history.assignment): a.slot or history.assignment
         for history in course.histories()
-        for attempt in (received.attempt for received in history.attempts)
+        for a in (received.attempt for received in history.attempts)
     }
     found = find_submissions(
         source, _handouts(course, catalog), workspace, order.assignment, earlier

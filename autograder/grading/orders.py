@@ -26,3 +26,5 @@ class Order:
     scheduler: str | None = None
     tls: Tls = field(default_factory=Tls)
     slurm: Slurm | None = None
+    times: Path | None = None
+    """A table that says when `submissions` were handed in."""

@@ -14,8 +14,10 @@ from autograder.errors import InputError
 from autograder.files import write_atomically, write_if_changed
 from autograder.report.autograded import graded_notebook
 from autograder.report.classroom import class_report
+from autograder.report.exchange import secret_of, write_feedback
 from autograder.report.student import student_report
 from autograder.submissions.layouts import TIMESTAMP
+from autograder.submissions.records import SECRET
 from autograder.trees import digest, read_files, write_files
 
 
@@ -39,22 +41,33 @@ def publish_student(course: Course, final: Final) -> None:
     if final.status == NOT_SUBMITTED:
         return
     key = final.student, final.assignment
-    write_if_changed(course.layout.report(*key), student_report(final))
+    write_if_changed(course.layout.report(*key), page := student_report(final))
+    secret = secret_of(course, final)
+    if secret and not final.is_waiting:
+        write_feedback(course, final, page, secret)
     if not (final.result and final.assignment) or final.marks.foreign or final.is_waiting:
         return
     # Restoring a notebook is slow, so it is done only when what it shows has changed.
     result, memo = final.result, course.layout.memo(*key, "autograded")
-    shows = digest(result.attempt, result.graded_at, final.tasks, result.message, result.warnings)
+    shows = digest(
+        result.attempt,
+        result.graded_at,
+        final.tasks,
+        result.message,
+        result.warnings,
+        final.lateness.submitted_at,
+        secret,
+    )
     is_there = course.layout.autograded(*key).exists() or not result.graded_at
     if not (is_there and memo.exists() and memo.read_text() == shows):
         try:
-            _write_autograded(course, final)
+            _write_autograded(course, final, secret)
             write_atomically(memo, shows)
         except InputError as error:  # A broken source must not keep a score from going out.
             course.say(f"Warning: the graded notebook of {final.label} is not renewed. {error}")
 
 
-def _write_autograded(course: Course, final: Final) -> None:
+def _write_autograded(course: Course, final: Final, secret: bytes) -> None:
     assert final.result and final.result.attempt
     folder, number = course.layout.autograded(final.student, final.assignment), final.result.attempt
     history, sources = course.store.history(final.student, final.assignment), course.sources
@@ -79,3 +92,5 @@ def _write_autograded(course: Course, final: Final) -> None:
     write_files(folder, read_files({n: p for n, p in beside.items() if not n.endswith(".ipynb")}))
     if time := utils.parse_utc(final.lateness.submitted_at):
         write_atomically(folder / TIMESTAMP, stamp(time))
+    if secret:
+        write_atomically(folder / SECRET, secret)

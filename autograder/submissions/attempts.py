@@ -13,7 +13,7 @@ from autograder.notebooks.program import named_files
 from autograder.notebooks.records import Handout
 from autograder.submissions.layouts import TIMESTAMP
 from autograder.submissions.naming import copy_number, stem
-from autograder.submissions.records import Attempt, Submission
+from autograder.submissions.records import SECRET, Attempt, Submission
 from autograder.submissions.sorting import Pile
 from autograder.submissions.uploads import Upload
 from autograder.trees import digest
@@ -116,8 +116,18 @@ def _readable(
         warnings=tuple(dict.fromkeys(warnings)),
         marked_late=any(upload.hand_in.label.late for upload in uploads),
     ).with_work(content_of(own), [upload.work for upload in uploads], content_of(beside))
-    student = uploads[0].hand_in.label.student.id
-    return Submission(student, handout.assignment, attempt, beside | own, notebooks)
+    if beside.pop(SECRET, None):  # It differs each time that the same work is handed in.
+        same = attempt.with_work("", [upload.work for upload in uploads], content_of(beside))
+        attempt = replace(attempt, work=same.work)
+    student, files = uploads[0].hand_in.label.student.id, beside | own
+    files |= _secret(max(uploads, key=_when), others)
+    return Submission(student, handout.assignment, attempt, files, notebooks)
+
+
+def _secret(upload: Upload, others: Sequence[Upload]) -> dict[str, Path]:
+    came_along = (other for other in others if _when(other) == _when(upload))
+    paths = (_usable_path(other) for other in came_along if other.hand_in.inner == (SECRET,))
+    return {SECRET: path} if (path := next(filter(None, paths), None)) else {}
 
 
 def content_of(files: Mapping[str, Path]) -> str:
@@ -141,6 +151,7 @@ def _refused(assignment: str, uploads: Sequence[Upload], may_be_final: bool = Fa
         refusal=" ".join(causes),
         may_be_final=may_be_final,
     )
+    files |= _secret(first, uploads)
     return Submission(first.hand_in.label.student.id, assignment, attempt, files)
 
 

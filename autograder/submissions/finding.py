@@ -14,7 +14,7 @@ from autograder.submissions.attempts import attempts_in
 from autograder.submissions.inspection import inspect
 from autograder.submissions.layouts import Owners
 from autograder.submissions.listing import list_source
-from autograder.submissions.records import Found, Submission
+from autograder.submissions.records import NO_TIME, Found, Submission
 from autograder.submissions.slots import Earlier
 from autograder.submissions.sorting import Sorter
 
@@ -66,5 +66,5 @@ def _noting_no_time(submission: Submission) -> Submission:
     attempt = submission.attempt
     if attempt.submitted_at or attempt.refusal:
         return submission
-    warnings = (*attempt.warnings, "Lateness is unknown, as this submission has no timestamp.")
+    warnings = (*attempt.warnings, f"{NO_TIME} this submission has no timestamp.")
     return replace(submission, attempt=replace(attempt, warnings=warnings))

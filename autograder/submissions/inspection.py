@@ -15,6 +15,7 @@ from autograder.notebooks.work import work_in
 from autograder.submissions.dates import parse_moment
 from autograder.submissions.layouts import TIMESTAMP, HandIn
 from autograder.submissions.listing import is_archive, is_zip
+from autograder.submissions.records import NO_TIME
 from autograder.submissions.uploads import Upload
 
 _FRAGMENT_BYTES = 1 * limits.MB
@@ -75,7 +76,7 @@ def _arrival(hand_in: HandIn) -> tuple[datetime | None, tuple[str, ...]]:
         return parse_moment(text, UTC) if text else None, ()
     except ValueError as error:
         source = (stamp or hand_in.file).shown
-        return None, (f"Lateness is unknown, as the timestamp in {source} is unreadable: {error}.",)
+        return None, (f"{NO_TIME} the timestamp in {source} is unreadable: {error}.",)
 
 
 def _kind(name: str) -> str:

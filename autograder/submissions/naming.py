@@ -19,6 +19,8 @@ _COPY = re.compile(
 )
 _EXTENSION = re.compile(r"(\.ipynb)*(\.tar)?\.[A-Za-z][A-Za-z0-9]{0,4}$|\.7z$", re.IGNORECASE)
 _LONGEST_ID = 60
+ANONYMOUS = "participant"
+"""Everyone's name, while Moodle hides who they are."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,8 @@ def from_lms(name: str, number: str) -> Student:
 
 
 def name_words(name: str) -> list[str]:
-    letters = unicodedata.normalize("NFKD", name.casefold())
+    """Without apostrophes, which Moodle drops from a folder's name."""
+    letters = unicodedata.normalize("NFKD", re.sub("['’`]", "", name).casefold())
     return re.findall(r"[^\W_]+", "".join(c for c in letters if not unicodedata.combining(c)))
 
 
@@ -127,3 +130,21 @@ def names_differ(one: str, other: str) -> bool:
     """A missing name differs from none."""
     ours, theirs = name_spellings(one), name_spellings(other)
     return bool(ours and theirs) and not ours & theirs
+
+
+def is_team(folder: str, team: str) -> bool:
+    """Whether the name on a Moodle folder is that of the team."""
+    return bool(name_words(team)) and name_words(folder) == name_words(team)
+
+
+def is_participant(folder: str, name: str, team: str = "") -> bool:
+    """Whether the name on a Moodle folder can be that of this row of the worksheet.
+
+    Older versions give each member of a team a folder, with the team's name before their own.
+    """
+    words, prefix = name_words(folder), name_words(team)
+    if prefix and words[: len(prefix)] == prefix:
+        words = words[len(prefix) :]
+    elif team and not name:
+        return False
+    return words == [ANONYMOUS] or not names_differ(" ".join(words), name)

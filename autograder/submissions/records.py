@@ -8,6 +8,11 @@ from pathlib import Path
 from autograder.notebooks.work import Work
 from autograder.trees import digest
 
+NO_TIME = "Lateness is unknown, as"
+"""How each warning about a missing time begins."""
+SECRET = "submission_secret.txt"
+"""nbgrader's exchange adds it to each attempt, and delivers feedback to whoever has its content."""
+
 
 @dataclass(frozen=True)
 class Attempt:
@@ -51,6 +56,13 @@ class Attempt:
     def moodle_number(self) -> str:
         """Of the participant in this one assignment, or of the team. The name doesn't say which."""
         return "" if self.canvas_user else self.lms_id
+
+    def at(self, time: datetime | None) -> "Attempt":
+        """With a time that was learned later, if there is one."""
+        if time is None:
+            return self
+        warnings = tuple(warning for warning in self.warnings if not warning.startswith(NO_TIME))
+        return replace(self, submitted_at=time, warnings=warnings)
 
     def with_work(self, content: str, work: Sequence[Work], files: str) -> "Attempt":
         answers = [own.answers for own in work]

@@ -7,8 +7,14 @@ from autograder.submissions.uploads import Upload
 
 Batch = tuple[str, ...]
 """The folder that holds a class's files."""
-Earlier = Mapping[tuple[str, int], str]
-"""A course's attempts so far: their LMS id and upload number -> what each was handed in for."""
+Trace = tuple[str, int, str]
+Earlier = Mapping[Trace, str]
+"""A course's attempts so far: the `trace` of each -> what it was handed in for."""
+
+
+def trace(lms_id: str, upload: int, notebook_of: str) -> Trace:
+    """What shows that a file was seen before. A Moodle team keeps its number all term."""
+    return lms_id, upload, "" if upload else notebook_of
 
 
 def _handed_in(uploads: Iterable[Upload]) -> dict[Batch, list[set[str]]]:
@@ -38,15 +44,20 @@ def slots(uploads: Sequence[Upload], earlier: Earlier) -> dict[Batch, str]:
     LMS's download, files that the course has seen come first, and then an assignment that is new
     to it, if a third of the students handed that in.
     """
-    found = usual_assignments(uploads)
+    found, numbers = usual_assignments(uploads), {key[:2] for key in earlier}
     for batch, students in _handed_in(uploads).items():
-        labels = [u.hand_in.label for u in uploads if u.hand_in.batch == batch]
-        keys = [(own.student.lms_id, own.upload) for own in labels if own.is_from_an_lms]
-        seen = Counter(earlier[key] for key in keys if key in earlier)
+        keys = {
+            trace(label.student.lms_id, label.upload, u.match.assignment if u.match else "")
+            for u in uploads
+            if u.hand_in.batch == batch and (label := u.hand_in.label).is_from_an_lms
+            if u.match or label.upload
+        }
+        seen = Counter(earlier[key] for key in sorted(keys) if key in earlier)
+        moved_on = sum(key[:2] in numbers for key in keys if key not in earlier)
         new = set().union(*students) - set(earlier.values())
         if 2 * sum(len(names) > 1 for names in students) > len(students):
             found.pop(batch, None)  # Several downloads, unpacked into one folder.
-        elif seen:
+        elif seen.total() > moved_on:
             found[batch] = seen.most_common(1)[0][0]
         elif keys and len(new) == 1 and 3 * sum(new <= own for own in students) >= len(students):
             found[batch] = new.pop()
