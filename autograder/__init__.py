@@ -1,17 +1,19 @@
-"""Inside fit(): `prepare` and `check` for students, `explain_fit` for readers."""
+"""Inside fit(): `prepare`, `check` and `submit` for students, `explain_fit` for readers."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from autograder.explain import explain_fit
+    from autograder.handin.in_notebook import submit
     from autograder.selfcheck.in_notebook import check, prepare
 
-__all__ = ["check", "explain_fit", "prepare"]
+__all__ = ["check", "explain_fit", "prepare", "submit"]
 
 _HOMES = {
     "check": "autograder.selfcheck.in_notebook",
     "prepare": "autograder.selfcheck.in_notebook",
+    "submit": "autograder.handin.in_notebook",
     "explain_fit": "autograder.explain",
 }
 

@@ -5,6 +5,9 @@ MB = 1024 * 1024
 FILE_BYTES = 200 * MB
 TABLE_BYTES = 20 * MB
 TABLE_CELLS = 10_000_000
+UPLOAD_BYTES = 20 * MB
+UPLOAD_FILES = 20
+"""One handing-in on the server."""
 NOTE_BYTES = 1 * MB
 """A settings file or a timestamp."""
 

@@ -15,6 +15,8 @@ from pydantic import TypeAdapter
 SCHEMA_VERSION = 1
 SET_BY_HAND = "set by hand"
 """On pages, the `failure` of a task whose score the instructor has set."""
+QUEUED = "queued"
+"""From `submit` only, the `status` of an attempt that has no result yet."""
 
 
 class Verdict(StrEnum):
@@ -165,6 +167,15 @@ def to_json(results: Iterable[SubmissionResult]) -> dict[str, Any]:
     """The document that `--json` prints and a stored result holds."""
     submissions = [_SUBMISSION.dump_python(result, mode="json") for result in results]
     return {"schema_version": SCHEMA_VERSION, "submissions": submissions}
+
+
+def for_a_student(result: SubmissionResult) -> dict[str, Any]:
+    """As `to_json`, without what is for the instructor alone."""
+    document = to_json([result])
+    del document["submissions"][0]["seed"]
+    for task in document["submissions"][0]["tasks"]:
+        del task["private_detail"]
+    return document
 
 
 def from_json(document: Any) -> list[SubmissionResult]:

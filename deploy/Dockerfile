@@ -10,6 +10,7 @@ ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility AUTOGRADER_CALIBRATIONS=/tmp/cali
 COPY pyproject.toml README.md requirements-gpu.lock /src/
 COPY autograder /src/autograder
 COPY exercises /src/exercises
+COPY book /src/book
 COPY solutions/01-measuring/01-measuring.py solutions/01-measuring/demo.toml /src/solutions/01-measuring/
 RUN pip install --no-cache-dir --constraint /src/requirements-gpu.lock "/src[${EXTRAS}]" \
     && rm -r /src \

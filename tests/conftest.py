@@ -5,7 +5,13 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["tests.handouts", "tests.hosts", "tests.term", "tests.course.fixtures"]
+pytest_plugins = [
+    "tests.handouts",
+    "tests.hosts",
+    "tests.term",
+    "tests.course.fixtures",
+    "tests.server.hosting",
+]
 
 
 @pytest.fixture(scope="session", autouse=True)

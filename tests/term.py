@@ -91,7 +91,7 @@ class Stated:
     def expect(self, framework):
         pass
 
-    def submit(self, job):
+    def submit(self, job, starting=None):
         self.jobs.append(job)
         code, tasks = "\n".join(cell.source for cell in job.program.cells), []
         for task in (plan.task for plan in job.tasks):
@@ -195,7 +195,7 @@ class Term:
 @pytest.fixture
 def real_term(tmp_path, runners, monkeypatch):
     """Its answers really run, in contained workers."""
-    monkeypatch.setattr("autograder.grading.batch._runners", lambda *_: nullcontext(runners))
+    monkeypatch.setattr("autograder.grading.batch.runners_for", lambda *_: nullcontext(runners))
     return Term(tmp_path)
 
 
@@ -203,5 +203,7 @@ def real_term(tmp_path, runners, monkeypatch):
 def term(tmp_path, monkeypatch):
     made = Term(tmp_path)
     made.runners = Stated()
-    monkeypatch.setattr("autograder.grading.batch._runners", lambda *_: nullcontext(made.runners))
+    monkeypatch.setattr(
+        "autograder.grading.batch.runners_for", lambda *_: nullcontext(made.runners)
+    )
     return made

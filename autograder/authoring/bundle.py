@@ -46,7 +46,7 @@ Then open the notebooks with `jupyter lab notebooks`. In later weeks, activate t
 you don't have to install again. Keep each notebook in its folder, with the files beside it.
 
 Run a notebook's check cells as you go, or all at once with `autograder check NOTEBOOK`.
-Hand in the .ipynb file.
+Hand in the .ipynb file: on your course's page, or with `autograder submit NOTEBOOK --to LINK`.
 """
 
 
@@ -106,7 +106,7 @@ def package(released: Released) -> dict[str, bytes]:
     }
 
 
-def write_bundle(out: Path, released: Released) -> None:
+def bundle_of(released: Released) -> bytes:
     if leaked := [leak for folder, _ in released if folder.private for leak in leaks(folder, {})]:
         raise InputError(" ".join(leaked))
     files = {"README.txt": _README.encode()}
@@ -115,7 +115,12 @@ def write_bundle(out: Path, released: Released) -> None:
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, data in sorted(_under("inside-fit", files).items()):
             archive.writestr(name, data)
+    return content.getvalue()
+
+
+def write_bundle(out: Path, released: Released) -> None:
+    content = bundle_of(released)
     try:
-        write_atomically(out, content.getvalue())
+        write_atomically(out, content)
     except OSError as error:
         raise InputError(f"Can't write {out}: {error.strerror}.") from None

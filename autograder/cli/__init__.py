@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from autograder.cli import alike, authors, instructors, runners, scores, students
+from autograder.cli import alike, authors, instructors, runners, scores, server, students
 from autograder.cli.shared import say
 from autograder.errors import InputError
 
@@ -18,10 +18,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for panel, commands in {
-    "Students": (students.start, students.check),
+    "Students": (students.start, students.check, students.submit),
     "Instructors": (
         instructors.demo,
         instructors.bundle,
+        server.invite,
+        server.revoke,
+        server.serve,
         instructors.grade,
         instructors.regrade,
         scores.pick,

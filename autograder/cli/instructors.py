@@ -2,9 +2,9 @@
 
 import sys
 import tempfile
-from dataclasses import fields
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -17,23 +17,12 @@ from autograder.runners.devices import DeviceChoice
 if TYPE_CHECKING:
     from autograder.course.final import Final
     from autograder.grading.orders import Order
-    from autograder.runners.slurm import Slurm
 
 
 def _progress(final: "Final", number: int, total: int, unchanged: bool) -> None:
     outcome = final.status.replace("_", " ") if final.score is None else f"{final.score:g} points"
     who = " ".join(f"{final.student} {final.assignment}".split())
     say(f"[{number}/{total}] {who}: {outcome}{' (unchanged)' if unchanged else ''}")
-
-
-def _slurm(wanted: bool, *values: Any) -> "Slurm | None":
-    """`values` are in the order of `Slurm`'s fields."""
-    from autograder.runners.slurm import Slurm
-
-    given = {f.name: value for f, value in zip(fields(Slurm), values, strict=True) if value}
-    if given and not wanted:
-        raise InputError("Slurm's options, such as --partition and --gpus, need --slurm.")
-    return Slurm(**given) if wanted else None
 
 
 def _run(order: "Order", as_json: bool) -> None:
@@ -59,24 +48,23 @@ def demo(
     out: Annotated[Path, Option(help="Where the sample course goes.")] = Path("demo-course"),
     device: shared.Device = DeviceChoice.AUTO,
     no_containment: shared.NoContainment = False,
+    serve: Annotated[bool, Option("--serve", help="Run the server, and print links.")] = False,
+    port: shared.Port = 8000,
 ) -> None:
     """Grade a small sample class."""
-    from autograder.demo import write_sample_class
+    from autograder.demo import serve_sample_class, write_sample_class
     from autograder.grading.orders import Order
 
     with tempfile.TemporaryDirectory() as folder:
         write_sample_class(Path(folder), out)
-        _run(
-            Order(
-                Path(folder),
-                out,
-                bundled.SOLUTIONS,
-                device=device,
-                force=True,
-                contained=not no_containment,
-            ),
-            False,
+        order = Order(
+            Path(folder), out, bundled.SOLUTIONS, device=device, contained=not no_containment
         )
+        if serve:
+            with shared.needing_the_server_extra():
+                serve_sample_class(order, port, say)
+        else:
+            _run(replace(order, force=True), False)
 
 
 def bundle(
@@ -99,7 +87,9 @@ def bundle(
     if course:
         with Course.open(course, catalog.task_ids(), say) as opened:
             plans = [opened.install(folder) for folder in folders]
-        write_bundle(out, [(f, plan.release) for f, plan in zip(folders, plans, strict=True)])
+            write_bundle(out, [(f, plan.release) for f, plan in zip(folders, plans, strict=True)])
+            for plan in plans:
+                opened.release(plan.id)
     else:
         plans = [plan_assignment(folder) for folder in folders if folder.private]
         write_bundle(out, as_published(folders))
@@ -116,6 +106,9 @@ def grade(
     solutions: shared.Solutions = None,
     assignment: shared.Assignment = None,
     student: Annotated[str | None, Option(help="Whose work this is, for one student's.")] = None,
+    times: Annotated[
+        Path | None, Option(help="A CSV file that says when each student handed it in.")
+    ] = None,
     device: shared.Device = DeviceChoice.AUTO,
     as_json: shared.Json = False,
     force: Annotated[bool, Option("--force", help="Grade unchanged work again too.")] = False,
@@ -147,6 +140,7 @@ def grade(
         solutions_folder(solutions),
         assignment,
         student,
+        times=times,
         force=force,
         device=device,
         contained=not no_containment,
@@ -154,7 +148,7 @@ def grade(
         memory_mb=memory_limit,
         scheduler=scheduler,
         tls=Tls(tls_ca, tls_cert, tls_key),
-        slurm=_slurm(
+        slurm=shared.slurm_of(
             slurm, partition, gpus, time, jobs, account, cpus, memory, sbatch, coordinator
         ),
     )
@@ -196,7 +190,7 @@ def regrade(
         contained=not no_containment,
         seconds=time_limit,
         memory_mb=memory_limit,
-        slurm=_slurm(
+        slurm=shared.slurm_of(
             slurm, partition, gpus, time, jobs, account, cpus, memory, sbatch, coordinator
         ),
     )

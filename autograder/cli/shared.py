@@ -2,9 +2,11 @@
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -13,6 +15,9 @@ from autograder.errors import InputError
 from autograder.results import SubmissionResult, to_json
 from autograder.runners.devices import DeviceChoice
 from autograder.text import printable
+
+if TYPE_CHECKING:
+    from autograder.runners.slurm import Slurm
 
 _LIMITS, _CLUSTER = "Containment and limits", "Cluster"
 
@@ -23,6 +28,7 @@ Solutions = Annotated[
 ]
 Assignment = Annotated[str | None, Option("--assignment", help="Only this assignment.")]
 Device = Annotated[DeviceChoice, Option("--device", help="auto takes a GPU if there is one.")]
+Port = Annotated[int, Option(min=0, max=65535, help="The server's port. 0 takes a free one.")]
 Json = Annotated[bool, Option("--json", help="Print only the results, as JSON.")]
 NoContainment = Annotated[
     bool,
@@ -72,10 +78,28 @@ Coordinator = Annotated[
 ]
 
 
+def slurm_of(wanted: bool, *values: Any) -> "Slurm | None":
+    """`values` are in the order of `Slurm`'s fields."""
+    from autograder.runners.slurm import Slurm
+
+    given = {f.name: value for f, value in zip(fields(Slurm), values, strict=True) if value}
+    if given and not wanted:
+        raise InputError("Slurm's options, such as --partition and --gpus, need --slurm.")
+    return Slurm(**given) if wanted else None
+
+
 def solutions_folder(given: Path | None) -> Path:
     if given and not given.is_dir():
         raise InputError(f"{given} is not a folder. --solutions takes the course's private folder.")
     return given or (Path("solutions") if Path("solutions").is_dir() else bundled.SOLUTIONS)
+
+
+@contextmanager
+def needing_the_server_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f'The server needs its extra: pip install ".[server]". {error}.') from None
 
 
 def say(text: str) -> None:

@@ -1,11 +1,15 @@
 """The commands that students use. They work on any system."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from autograder.cli.shared import Json, print_json, say
+from autograder.errors import InputError
+from autograder.results import QUEUED, Status, SubmissionResult, for_a_student, from_json
+from autograder.text import printable
 
 
 def start(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
@@ -43,3 +47,36 @@ def check(
     elif result.tasks:
         print(f"{sum(task.score for task in result.tasks):g} of {result.max_score:g} points.")
     raise typer.Exit(0 if result.score == result.max_score else 1)
+
+
+def submit(
+    notebook: Path,
+    files: Annotated[
+        list[Path] | None, typer.Argument(help="Other files of yours that it needs.")
+    ] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="LINK", help="Your personal link. It is remembered.")
+    ] = None,
+    as_json: Json = False,
+    no_wait: Annotated[bool, typer.Option("--no-wait", help="Stop at the receipt.")] = False,
+) -> None:
+    """Hand in your notebook, and see the official verdict. Exits with 2 if it is refused."""
+    from rich.console import Console
+
+    from autograder.handin.client import hand_in, summary
+    from autograder.report.terminal import print_task
+
+    try:
+        document = hand_in([notebook, *(files or ())], to, not no_wait, say)
+    except InputError as error:
+        if as_json:
+            refused = SubmissionResult("", "", Status.REFUSED, str(error), (), None, 0)
+            print(json.dumps(for_a_student(refused), indent=1))
+        raise
+    if as_json:
+        print(json.dumps(document, indent=1))
+    elif document["submissions"][0]["status"] != QUEUED:
+        for task in from_json(document)[0].tasks:
+            print_task(Console(), task)
+        for line in summary(document):
+            print(printable(line))

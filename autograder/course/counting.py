@@ -32,7 +32,11 @@ def settled_tasks(history: History, number: int) -> tuple[TaskResult, ...]:
     )
 
 
-def choose(history: History, policy: str, deadline: Deadline) -> Choice:
+def choose(
+    history: History, policy: str | None, deadline: Deadline, written: float = 0.0
+) -> Choice:
+    """`written` are the points that any attempt gets, and that a late penalty takes a share of."""
+    policy = policy or ("best" if any(r.receipt for r in history.attempts) else "latest")
     pick = history.decisions.pick
     picked = history.find(pick.attempt) if pick else None
     pool = [
@@ -52,7 +56,10 @@ def choose(history: History, policy: str, deadline: Deadline) -> Choice:
     else:
         usable = filed or readable
         worked = [r for r in usable if r.attempt.answers or r is picked] or usable
-        choice = _best(worked, history, deadline) if policy == "best" else _latest(worked, history)
+        if policy == "best":
+            choice = _best(worked, history, deadline, written)
+        else:
+            choice = _latest(worked, history)
         others = [r for r in pool if r.attempt.refusal and r is not picked]
         doubt = _doubt(choice, others, policy) if choice.received is not picked or others else ""
         if not filed:
@@ -108,12 +115,14 @@ def _latest(attempts: Sequence[Received], history: History) -> Choice:
     )
 
 
-def _best(attempts: Sequence[Received], history: History, deadline: Deadline) -> Choice:
+def _best(
+    attempts: Sequence[Received], history: History, deadline: Deadline, written: float
+) -> Choice:
     """A task under review counts in full here, so that it is looked at if it can matter."""
 
     def worth(received: Received) -> tuple[float, bool, int]:
         tasks = settled_tasks(history, received.number)
-        most = sum(task.max_score if task.needs_review else task.score for task in tasks)
+        most = written + sum(task.max_score if task.needs_review else task.score for task in tasks)
         lateness = deadline.lateness_of(received, history)
         after_penalty = round(most - (deadline.penalty(most, lateness) or 0.0), 6)
         return after_penalty, not any(task.needs_review for task in tasks), -lateness.days

@@ -5,9 +5,9 @@ import json
 import logging
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
-import filelock
 from nbgrader import api
 from sqlalchemy.orm import Session
 
@@ -16,11 +16,13 @@ from autograder.assignments.catalog import Folder
 from autograder.assignments.notebooks import files_beside
 from autograder.assignments.plans import AssignmentPlan, plan_assignment
 from autograder.course import upgrade
-from autograder.course.final import Final
-from autograder.course.gradebook import database
+from autograder.course.final import Final, Mark
+from autograder.course.gradebook import database, grades, students
 from autograder.course.history import History, Pick
+from autograder.course.incoming import Incoming
 from autograder.course.layout import CONFIG_FILE, CONFIG_TEMPLATE, Layout
-from autograder.course.receiving import Roll
+from autograder.course.locks import holding
+from autograder.course.roll import Member, Roll
 from autograder.course.scores import Key, Scoring, names_of
 from autograder.course.settings import SETTINGS_FILE, SETTINGS_TEMPLATE, read_settings
 from autograder.course.sources import Sources
@@ -28,16 +30,13 @@ from autograder.course.store import Store
 from autograder.errors import InputError, Say
 from autograder.files import write_atomically, write_if_changed
 from autograder.text import printable
+from autograder.trees import digest
 
 LOG_FILE = "autograder.log"
 Known = Mapping[str, Collection[str]]
 """By assignment, the ids of its tasks."""
 
 _log = logging.getLogger("autograder")
-
-
-class CourseInUse(InputError):
-    """Another command has the course."""
 
 
 class Course:
@@ -50,15 +49,21 @@ class Course:
         self.sources = Sources(layout, self._transaction)
         self.assignments = self._with_earlier(known)
         self.settings = read_settings(layout.root, self.assignments)
-        for warning in self.settings.warnings:
-            say(f"Warning: {warning}")
 
     @classmethod
     @contextlib.contextmanager
     def open(
-        cls, path: Path, known: Known, say: Say = lambda text: None, create: bool = True
+        cls,
+        path: Path,
+        known: Known,
+        say: Say = lambda text: None,
+        create: bool = True,
+        briefly: bool = False,
     ) -> Iterator["Course"]:
-        """Creates what is missing, and keeps other commands out. All that is said is logged."""
+        """Creates what is missing, and keeps other commands out. All that is said is logged.
+
+        `briefly` is for the server: a command waits for it to close the course, and isn't refused.
+        """
         root = Path(path).resolve()
         if not create and not any((root / name).exists() for name in (CONFIG_FILE, "gradebook.db")):
             raise InputError(f"{path} is not a course: it has no gradebook. Grade first.")
@@ -68,7 +73,7 @@ class Course:
             say(text)
 
         with database.storage_errors(root), contextlib.ExitStack() as stack:
-            stack.enter_context(_lock(root))
+            stack.enter_context(holding(root, briefly))
             stack.enter_context(_logging_to(root / LOG_FILE))
             for name, text in ((CONFIG_FILE, CONFIG_TEMPLATE), (SETTINGS_FILE, SETTINGS_TEMPLATE)):
                 # A course.toml under a wrong name is refused below, and not hidden by a new one.
@@ -78,11 +83,14 @@ class Course:
             layout = Layout.read(root)
             gradebook = stack.enter_context(database.open_gradebook(layout))
             course = cls(layout, gradebook, known, say_and_log)
+            for warning in () if briefly else course.settings.warnings:
+                course.say(f"Warning: {warning}")
             if not upgrade.is_current(layout):
                 with course._transaction() as session:
                     upgrade.upgrade(session, layout, course.store, course.sources, course.say)
                 course.finals()
                 upgrade.mark_current(layout)
+            Incoming(layout).move_into_attempts()
             yield course
 
     def plan(self, folder: Folder) -> AssignmentPlan:
@@ -104,7 +112,20 @@ class Course:
             )
         self.sources.install(plan, files_beside(plan.code, plan.release))
         self.finals(())  # For its due date.
+        write_if_changed(self.layout.installed / plan.id, digest(plan.keys, plan.code.digest))
         return plan
+
+    def release(self, assignment: str) -> None:
+        """The server shows it to students from now on, unless course.toml says when it opens."""
+        write_atomically(self.layout.released / assignment, "")
+
+    def everyone(self) -> list[Key]:
+        """Each student with each assignment, whether they have handed it in or not."""
+        stored = set(self.store.keys())
+        with self._transaction(write=False) as session:
+            ids = {id for (id,) in session.query(api.Student.id)} | {id for id, _ in stored}
+            names = [name for (name,) in session.query(api.Assignment.name)]
+        return sorted(stored | {(id, name) for id in ids for name in names})
 
     def histories(self) -> list[History]:
         return [self.store.history(*key) for key in self.store.keys()]  # noqa: SIM118
@@ -121,7 +142,13 @@ class Course:
 
     def roll(self, histories: Collection[History]) -> Roll:
         with self._transaction(write=False) as session:
-            return Roll([student.id for student in session.query(api.Student)], histories)
+            return Roll(students.members(session), histories)
+
+    def add_students(self, members: Collection[Member]) -> None:
+        """Adds them to the gradebook, or fills in what it knows of them."""
+        with self._transaction() as session:
+            for member in members:
+                students.describe(session, member)
 
     def finals(self, keys: Collection[Key] | None = None, restore: bool = False) -> list[Final]:
         """The scores to give out: everyone's, or only these. Says each settled one that changes."""
@@ -139,6 +166,18 @@ class Course:
         pick = Pick(number, max(own.found_at for own in history.attempts)) if number else None
         self.store.decide(history, replace(history.decisions, pick=pick))
         _log.info("Picked attempt %s of %r in %s.", number, history.student, history.assignment)
+
+    def extend(self, key: Key, extension: timedelta) -> None:
+        """The longer of this and one in course.toml applies."""
+        history = self.store.history(*key)
+        self.store.decide(history, replace(history.decisions, extension=extension))
+        _log.info("Gave %r an extension of %s in %s.", key[0], extension, key[1])
+
+    def grade_by_hand(self, key: Key, mark: Mark, score: float | None, comment: str | None) -> None:
+        """As formgrader does. A comment of None is left as it is."""
+        with self._transaction() as session:
+            grades.enter(database.find_entry(session, *key), mark, score, comment)
+        _log.info("Gave %r the score %s for %s in %s.", key[0], score, mark.cell, key[1])
 
     @contextlib.contextmanager
     def _transaction(self, write: bool = True) -> Iterator[Session]:
@@ -182,16 +221,3 @@ def _logging_to(path: Path) -> Iterator[None]:
     finally:
         _log.removeHandler(handler)
         handler.close()
-
-
-def _lock(root: Path) -> filelock.AcquireReturnProxy:
-    """The system drops it when the process ends, however that happens."""
-    if root.exists() and not root.is_dir():
-        raise InputError(f"{root} is a file. The course must be a folder.")
-    (root / ".autograder").mkdir(parents=True, exist_ok=True)
-    try:
-        return filelock.FileLock(root / ".autograder" / "lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise CourseInUse(
-            f"Another autograder command is using {root}. Wait for it to finish, or stop it."
-        ) from None

@@ -56,6 +56,11 @@ class Marks:
         """What manual grades and extra credit add to the automatic scores."""
         return round(sum(mark.score - (mark.auto or 0.0) for mark in self.cells), 6)
 
+    @property
+    def written(self) -> float:
+        """The points for written answers, and extra credit. They stay whichever attempt counts."""
+        return sum(mark.score if mark.by_hand else mark.extra for mark in self.cells)
+
 
 @dataclass(frozen=True)
 class ToDo:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from autograder.errors import InputError
 from autograder.results import SubmissionResult
@@ -39,6 +39,8 @@ class Received:
     """From the first release, which kept one attempt: the files of the others."""
     doubt: str = ""
     """From the first release: why the choice of this attempt needs a review."""
+    receipt: str = ""
+    """What the hand-in server gave the student. Empty for an attempt that came another way."""
 
     def is_before(self, other: "Received") -> bool:
         """By the order that a system recorded, or else by the order in which they were found."""
@@ -61,6 +63,10 @@ class Decisions:
     pick: Pick | None = None
     settled: Mapping[int, Mapping[str, float]] = field(default_factory=dict)
     """By attempt and task: the score given to a task that needed a review."""
+    extension: timedelta | None = None
+    """Granted on the server's pages. Zero once it has been taken back."""
+    times: Mapping[int, datetime] = field(default_factory=dict)
+    """By attempt, from a table. A `History`'s attempts show them as their own."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +100,9 @@ class History:
 
     @property
     def lms_id(self) -> str:
-        return next((r.attempt.lms_id for r in reversed(self.attempts) if r.attempt.lms_id), "")
+        """A file from another assignment's download bears that one's number in Moodle."""
+        attempts = (received.attempt for received in reversed(self.attempts))
+        return next(filter(None, (a.canvas_user if a.slot else a.lms_id for a in attempts)), "")
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,8 @@ class Layout:
         self.nbgrader = CourseDirectory(config=config, log=QUIET)
         self.nbgrader.root = str(root)
         self.bookkeeping = root / ".autograder"
+        # A file for each assignment, by which a running server notices that it has changed.
+        self.installed, self.released = (self.bookkeeping / n for n in ("installed", "released"))
 
     @classmethod
     def read(cls, root: Path) -> "Layout":

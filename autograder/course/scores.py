@@ -20,6 +20,7 @@ from autograder.course.store import Store
 from autograder.course.submitted import write_submitted
 from autograder.files import write_if_changed
 from autograder.results import Status, TaskResult, to_json
+from autograder.submissions.naming import from_lms
 
 Key = tuple[str, str]
 """A student and an assignment."""
@@ -27,7 +28,8 @@ Key = tuple[str, str]
 
 def names_of(final: Final) -> set[str]:
     """All that an extension may call a student."""
-    names = (final.student, final.name, final.lms_id, final.lms_user_id)
+    in_download = final.lms_id and from_lms(final.name, final.lms_id).id
+    names = (final.student, final.name, final.lms_id, final.lms_user_id, in_download)
     return {name.casefold() for name in names if name}
 
 
@@ -87,7 +89,8 @@ class Scoring:
                 before = shown = _as_found(shown, entry, marks)
             if marks and not marks.foreign:
                 history = self._keep_settlements(history, shown, marks)
-            choice = choose(history, self._settings.of(key[1]).counts or "latest", blank.deadline)
+            written = marks.written if marks else 0.0
+            choice = choose(history, self._settings.of(key[1]).counts, blank.deadline, written)
             number = choice.received.number
             wanted = replace(shown, attempt=number, grading=len(history.gradings[number]))
             is_lost = entry is None or (restore and marks and marks.foreign)
@@ -120,7 +123,7 @@ class Scoring:
             email, lms_user_id = known.email or "", known.lms_user_id or ""
             blank = replace(blank, name=blank.name or name, email=email, lms_user_id=lms_user_id)
         if row := self._assignments.get(history.assignment):
-            deadline = self._deadlines.of(history.student, names_of(blank), row, entry)
+            deadline = self._deadlines.of(history, names_of(blank), row, entry)
             return replace(blank, max_score=row.max_score, deadline=deadline)
         return blank
 

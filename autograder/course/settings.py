@@ -4,7 +4,8 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Collection, Mapping
-from datetime import datetime, timedelta, tzinfo
+from datetime import datetime, time, timedelta, tzinfo
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -32,13 +33,20 @@ SETTINGS_TEMPLATE = """\
 ## The zone of the dates below.
 # time_zone = "America/Chicago"
 ## Which of a student's attempts counts: "latest", or "best" after the late penalty.
+## Without this line it is "best" for a student who has used the server, and else "latest".
 # counts = "latest"
+## For the server: each student's attempts at one assignment in 24 hours, and a leaderboard.
+# attempts_per_day = 10
+# leaderboard = true
 
 # [assignments.my-assignment]
 ## A date without a time means the end of that day.
 # due = "2026-10-02 23:59"
 ## The share of the score that each started day of lateness costs.
 # late_penalty_per_day = "10%"
+## When the server takes uploads. Without these, from `bundle` on and with no end.
+# opens = "2026-09-25 09:00"
+# closes = "2026-10-09 23:59"
 
 # [assignments.my-assignment.extensions]
 ## By student: more time, or a deadline of their own.
@@ -69,6 +77,8 @@ def _typed(read: Callable[[Any], Any]) -> BeforeValidator:
 _Points = Annotated[float | None, _typed(spellings.points)]
 _Speedup = Annotated[float | None, _typed(spellings.speedup)]
 _Counts = Annotated[Counts, _typed(spellings.counts)]
+_Attempts = Annotated[int, _typed(spellings.attempts)]
+_Switch = Annotated[bool, _typed(spellings.switch)]
 
 
 class _Table(BaseModel):
@@ -105,13 +115,35 @@ class AssignmentSettings(_Table):
     due: datetime | None = None
     late_penalty_per_day: Annotated[float, _typed(spellings.share)] = 0.0
     """The share of the score that each started day of lateness costs, from 0 to 1."""
+    opens: datetime | None = None
+    closes: datetime | None = None
     counts: _Counts | None = None
-    """None follows the course."""
+    attempts_per_day: _Attempts | None = None
+    leaderboard: _Switch | None = None
+    """For these three, None follows the course."""
     extensions: Mapping[str, timedelta] = {}
     """By student."""
     tasks: Annotated[Mapping[str, TaskSettings], _typed(spellings.table)] = {}
 
-    @field_validator("due", mode="before")
+    def extension_of(self, names: Collection[str], granted: timedelta | None) -> timedelta | None:
+        """`names` are in lower case. `granted` is the one from the server's pages."""
+        listed = [length for name, length in self.extensions.items() if name.casefold() in names]
+        return max(listed if granted is None else [granted, *listed], default=None)
+
+    @model_validator(mode="after")
+    def _check_dates(self) -> Self:
+        dates = [(name, date) for name in ("opens", "due", "closes") if (date := vars(self)[name])]
+        for (first, earlier), (second, later) in pairwise(dates):
+            if later < earlier:
+                raise ValueError(f"{second} is before {first}. Change one of them")
+        return self
+
+    @field_validator("opens", mode="before")
+    @classmethod
+    def _read_opens(cls, value: Any, info: ValidationInfo) -> Any:
+        return spellings.deadline(value, info.context["zone"], time()) if info.context else value
+
+    @field_validator("due", "closes", mode="before")
     @classmethod
     def _read_due(cls, value: Any, info: ValidationInfo) -> Any:
         return spellings.deadline(value, info.context["zone"]) if info.context else value
@@ -126,15 +158,20 @@ class AssignmentSettings(_Table):
 
 class Settings(_Table):
     time_zone: Annotated[tzinfo | None, _typed(lambda value: parse_zone(str(value)))] = None
-    counts: _Counts = "latest"
+    counts: _Counts | None = None
+    attempts_per_day: _Attempts = 10
+    leaderboard: _Switch = False
     assignments: Mapping[str, AssignmentSettings] = {}
     warnings: tuple[str, ...] = ()
     """About the file. It cannot set them."""
 
     def of(self, assignment: str) -> AssignmentSettings:
-        """The assignment's settings or the defaults, with `counts` filled in."""
+        """The assignment's settings or the defaults, with the course's where it has none."""
         own = self.assignments.get(assignment, AssignmentSettings())
-        return own.model_copy(update={"counts": own.counts or self.counts})
+        unset = (
+            key for key in ("counts", "attempts_per_day", "leaderboard") if vars(own)[key] is None
+        )
+        return own.model_copy(update={key: vars(self)[key] for key in unset})
 
     @field_validator("assignments", mode="wrap")
     @classmethod

@@ -13,7 +13,10 @@ from typing import Any
 
 from autograder.submissions.dates import parse_moment
 
-_SYNONYMS = {"duedate": "due", "deadline": "due", "assignment": "assignments", "task": "tasks"}
+_SYNONYMS = {
+    **{"duedate": "due", "deadline": "due", "open": "opens", "close": "closes"},
+    **{"assignment": "assignments", "task": "tasks"},
+}
 _DURATION = r"(\d+(?:\.\d+)?) ?(w(?:eeks?)?|d(?:ays?)?|h(?:ours?|rs?)?|m(?:inutes?|ins?)?)"
 _UNITS = {"w": "weeks", "d": "days", "h": "hours", "m": "minutes"}
 
@@ -42,6 +45,19 @@ def counts(value: Any) -> str:
     if (word := str(value).strip().lower()) not in ("latest", "best"):
         raise ValueError(f'{value!r} is unknown. Write "latest" or "best"')
     return word
+
+
+def switch(value: Any) -> bool:
+    words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+    if (word := str(value).strip().lower()) not in words:
+        raise ValueError(f"{value!r} is unclear. Write true or false")
+    return words[word]
+
+
+def attempts(value: Any) -> int:
+    if (number := _number(value)) is None or number < 1 or number % 1:
+        raise ValueError(f"{value!r} is not a number of attempts. Write a whole number, 1 or more")
+    return int(number)
 
 
 def points(value: Any) -> float:
@@ -76,22 +92,22 @@ def steps(value: Any) -> list[tuple[float, float]]:
     return found
 
 
-def deadline(value: Any, zone: tzinfo | None) -> datetime:
+def deadline(value: Any, zone: tzinfo | None, day_means: time = time(23, 59, 59)) -> datetime:
     text = value.isoformat() if isinstance(value, date) else str(value)
-    return parse_moment(text, zone, day_means=time(23, 59, 59))
+    return parse_moment(text, zone, day_means=day_means)
 
 
 def extensions(value: Any, due: datetime | None, zone: tzinfo | None) -> dict[str, timedelta]:
     found = {}
     for student, entry in _flattened(table(value)):
         try:
-            found[student] = _extension(entry, due, zone)
+            found[student] = extension(entry, due, zone)
         except ValueError as error:
             raise ValueError(f"for {student}, {error}") from None
     return found
 
 
-def _extension(value: Any, due: datetime | None, zone: tzinfo | None) -> timedelta:
+def extension(value: Any, due: datetime | None, zone: tzinfo | None) -> timedelta:
     if _number(value) is not None:
         raise ValueError(f'{value!r} has no unit. Write "2 days" or "36 hours"')
     text = str(value).strip().lower()

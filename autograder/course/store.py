@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,7 +23,7 @@ _ADAPTERS: dict[type, TypeAdapter[Any]] = {
 }
 
 
-def _read(path: Path, kind: type[T]) -> T:
+def read_record(path: Path, kind: type[T]) -> T:
     try:
         return _ADAPTERS[kind].validate_python(json.loads(path.read_bytes()))
     except ValueError as error:
@@ -30,9 +31,18 @@ def _read(path: Path, kind: type[T]) -> T:
         raise InputError(f"{path} is damaged: {cause}. Restore it from a backup.") from error
 
 
-def _write(path: Path, record: object) -> None:
+def write_record(path: Path, record: object) -> None:
     document = _ADAPTERS[type(record)].dump_python(record, mode="json")
     write_atomically(path, json.dumps(document, indent=1))
+
+
+def write_attempt(
+    folder: Path, received: Received, files: Mapping[str, Path], notebooks: Mapping[str, Path]
+) -> None:
+    write_files(folder / "files", read_files(files))
+    for name, path in notebooks.items():
+        write_atomically(folder / "read" / f"{name}.json", path.read_bytes())
+    write_record(folder / "attempt.json", received)
 
 
 def _numbered(folder: Path, pattern: str) -> list[Path]:
@@ -51,15 +61,21 @@ class Store:
 
     def history(self, student: str, assignment: str) -> History:
         folder = self._layout.attempts(student, assignment)
-        attempts = [_read(path, Received) for path in _numbered(folder, "[0-9]*/attempt.json")]
+        attempts = [
+            read_record(path, Received) for path in _numbered(folder, "[0-9]*/attempt.json")
+        ]
         gradings = {
             own.number: tuple(
-                _read(p, Grading) for p in _numbered(folder, f"{own.number}/result-*")
+                read_record(p, Grading) for p in _numbered(folder, f"{own.number}/result-*")
             )
             for own in attempts
         }
         path = folder / "decisions.json"
-        decisions = _read(path, Decisions) if path.exists() else Decisions()
+        decisions = read_record(path, Decisions) if path.exists() else Decisions()
+        attempts = [
+            replace(own, attempt=own.attempt.at(decisions.times.get(own.number)))
+            for own in attempts
+        ]
         return History(student, assignment, tuple(attempts), gradings, decisions)
 
     def add(
@@ -72,10 +88,7 @@ class Store:
         folder = self._folder(history, received.number)
         partial = folder.with_name(".partial")
         shutil.rmtree(partial, ignore_errors=True)
-        write_files(partial / "files", read_files(files))
-        for name, path in notebooks.items():
-            write_atomically(partial / "read" / f"{name}.json", path.read_bytes())
-        _write(partial / "attempt.json", received)
+        write_attempt(partial, received, files, notebooks)
         partial.rename(folder)
 
     def add_grading(
@@ -87,10 +100,10 @@ class Store:
         )
         if executed:
             write_atomically(folder / "executed.json", json.dumps(executed))
-        _write(folder / f"result-{serial}.json", grading)
+        write_record(folder / f"result-{serial}.json", grading)
 
     def decide(self, history: History, decisions: Decisions) -> None:
-        _write(
+        write_record(
             self._layout.attempts(history.student, history.assignment) / "decisions.json", decisions
         )
 
@@ -109,10 +122,10 @@ class Store:
 
     def shown(self, history: History) -> Shown:
         path = self._layout.memo(history.student, history.assignment, "shown")
-        return _read(path, Shown) if path.exists() else Shown()
+        return read_record(path, Shown) if path.exists() else Shown()
 
     def note_shown(self, history: History, shown: Shown) -> None:
-        _write(self._layout.memo(history.student, history.assignment, "shown"), shown)
+        write_record(self._layout.memo(history.student, history.assignment, "shown"), shown)
 
     def _folder(self, history: History, number: int) -> Path:
         return self._layout.attempts(history.student, history.assignment) / str(number)

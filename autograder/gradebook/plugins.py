@@ -10,8 +10,9 @@ from nbgrader.plugins import ExportPlugin
 from nbgrader.preprocessors import NbGraderPreprocessor
 
 from autograder.assignments.catalog import Catalog
-from autograder.course.directory import Course, CourseInUse
+from autograder.course.directory import Course
 from autograder.course.final import NOT_SUBMITTED, Final
+from autograder.course.locks import CourseInUse
 from autograder.exports.spreadsheet import as_csv, as_text
 from autograder.files import write_atomically
 from autograder.notebooks.records import Notebook

@@ -1,11 +1,10 @@
 """A class -> results: store the attempts, grade what needs it, and publish each student's score."""
 
-import logging
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,35 +12,19 @@ from autograder.assignments.catalog import Catalog, private_folders
 from autograder.course.directory import LOG_FILE, Course
 from autograder.course.final import Final
 from autograder.course.scores import Key
-from autograder.errors import InputError, Say, cause_of
+from autograder.errors import InputError, Say
 from autograder.grading.intake import Wanted, stored_work, take_in
 from autograder.grading.orders import Order
+from autograder.grading.running import outcome, runners_for
 from autograder.grading.work import OrdinaryWork, Pending, TimedWork, Work
 from autograder.report.publishing import publish, publish_student
 from autograder.results import Runner
-from autograder.runners.cluster import cluster_runners
 from autograder.runners.jobs import Graded
-from autograder.runners.pool import LocalRunners, Runners
-from autograder.runners.slurm import slurm_runners
+from autograder.runners.pool import Runners
 from autograder.runners.turns import Turns
 
 Progress = Callable[[Final, int, int, bool], None]
 """Gets each student's score, its number, the number of all, and whether all was there already."""
-
-_log = logging.getLogger(__name__)
-
-
-def _runners(order: Order, workspace: Path, say: Say) -> AbstractContextManager[Runners]:
-    if order.slurm and (order.scheduler or order.tls.files()):
-        raise InputError("--slurm sets up its own scheduler and TLS. Leave out those options.")
-    if order.scheduler:
-        return cluster_runners(order.scheduler, order.tls, order.device, order.contained, say)
-    history = order.solutions.resolve().parent / ".git"
-    private = (order.submissions or order.course, order.course, order.solutions, history, workspace)
-    resolved = tuple(path.resolve() for path in private)
-    if order.slurm:
-        return slurm_runners(order.slurm, order.device, order.contained, resolved, say)
-    return closing(LocalRunners(order.device, order.contained, resolved, say))
 
 
 class _Batch:
@@ -77,7 +60,7 @@ class _Batch:
             for future in wait(self._running, timeout=5, return_when=FIRST_COMPLETED).done:
                 pending = self._running.pop(future)
                 key = pending.history.student, pending.history.assignment
-                graded = _outcome(future, key)
+                graded = outcome(future, key)
                 self._introduce(graded.runner)
                 with self._turns.shared():
                     self._works[key[1]].store(pending, graded)
@@ -100,19 +83,6 @@ class _Batch:
             (final,) = self._course.finals([key], restore=True)
             publish_student(self._course, final)
             return final
-
-
-def _outcome(future: Future[Graded], key: Key) -> Graded:
-    try:
-        graded = future.result()
-    except InputError:
-        raise  # The machine is unfit, and would be for every student.
-    except Exception as error:
-        _log.exception("The grader failed on %r.", key)
-        return Graded(None, fault=cause_of(error))
-    for traceback in graded.log:
-        _log.error("The grader had an exception on %r.\n%s", key, traceback)
-    return graded
 
 
 def _works(
@@ -151,7 +121,7 @@ def grade_class(order: Order, say: Say, progress: Progress) -> list[Final]:
     catalog, start = Catalog.read(order.solutions), datetime.now(UTC)
     with ExitStack() as stack:
         workspace = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="autograder-")))
-        runners = stack.enter_context(_runners(order, workspace, say))
+        runners = stack.enter_context(runners_for(order, workspace, say))
         _start_early(runners, catalog, order)
         course = stack.enter_context(Course.open(order.course, catalog.task_ids(), say))
         wanted = (take_in if order.submissions else stored_work)(order, course, catalog, workspace)

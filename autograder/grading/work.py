@@ -48,10 +48,20 @@ class Work(ABC):
         self._limits = {"timeout": limits.seconds, "memory": limits.memory_mb}
         self._blank_job = Job("", limits, needs_gpu=order.device is DeviceChoice.GPU)
 
-    def pending(self, history: History, forced: Collection[int]) -> list[Pending]:
+    def may_be_pending(self, history: History) -> list[Received]:
+        """Unlike `pending`, this writes nothing and makes no job."""
+        return [
+            received
+            for received in history.attempts
+            if received.attempt.work and self._reasons(history.grading(received.number), False)
+        ]
+
+    def pending(
+        self, history: History, forced: Collection[int], only: Received | None = None
+    ) -> list[Pending]:
         found = []
         # A course of the first release may have lost an attempt's notebook. Its result stands.
-        for received in (r for r in history.attempts if r.attempt.work):
+        for received in (r for r in ([only] if only else history.attempts) if r.attempt.work):
             history = self._with_known_result(history, received)
             if reasons := self._reasons(
                 history.grading(received.number), received.number in forced

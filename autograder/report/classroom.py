@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -53,7 +53,9 @@ class _Assignment:
     hardware: list[str]
 
 
-def class_report(finals: Iterable[Final], anonymous: bool = False) -> str:
+def class_report(
+    finals: Iterable[Final], anonymous: bool = False, link: Callable[[Final], str] | None = None
+) -> str:
     """Self-contained HTML. The anonymous page has no name, file, message or private detail."""
     everyone = sorted(finals, key=lambda final: (final.assignment, final.student))
     in_use = dict.fromkeys(f.assignment for f in everyone if f.status != NOT_SUBMITTED)
@@ -69,7 +71,7 @@ def class_report(finals: Iterable[Final], anonymous: bool = False) -> str:
         to_do=sorted(to_do, key=lambda pair: not pair[1].holds),
         held=Counter(final.status for final in everyone),
         warned=[final for final in everyone if final.result and final.result.warnings],
-        link=_link,
+        link=link or _link,
         cause=_cause,
     )
 

@@ -1,6 +1,7 @@
 """Filling in the HTML templates. Every value is escaped, and none can switch that off."""
 
 import re
+import statistics
 from functools import cache
 from typing import Any
 
@@ -24,7 +25,7 @@ COLOURS = {
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(**values)
+    return environment().get_template(template).render(**values)
 
 
 def _with_code(text: str) -> Markup:
@@ -38,8 +39,8 @@ def _shown(value: Any) -> Any:
 
 
 @cache
-def _environment() -> Environment:
-    environment = Environment(
+def environment() -> Environment:
+    made = Environment(
         loader=PackageLoader("autograder.report"),
         autoescape=True,
         finalize=_shown,
@@ -47,8 +48,9 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
+    made.filters.update(
         with_code=_with_code, points=wording.points, times=wording.times, duration=duration
     )
-    environment.globals.update(wording=wording, speed_picture=scale.speed_picture, colours=COLOURS)
-    return environment
+    made.globals.update(wording=wording, speed_picture=scale.speed_picture, colours=COLOURS)
+    made.globals.update(median=statistics.median)
+    return made

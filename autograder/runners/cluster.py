@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import uuid
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -12,10 +13,11 @@ from typing import Any
 
 from autograder.errors import InputError, Say
 from autograder.runners.devices import DeviceChoice
-from autograder.runners.jobs import Graded, Job
+from autograder.runners.jobs import Graded, Job, Starting
 from autograder.runners.pool import LocalRunners
 
 _ROLES = ("client", "scheduler", "worker")
+_PROGRESS = "inside-fit-progress"
 CONNECT_SECONDS = 20
 RUNNER_SECONDS = 600
 """How long a coordinator waits for a first runner, which a batch queue may be slow to start."""
@@ -60,8 +62,11 @@ def _security(address: str, tls: Tls, say: Say) -> Any:
     return dask_nodes().Security(require_encryption=True, tls_ca_file=str(tls.authority), **roles)
 
 
-def _grade_on_runner(job: Job) -> Graded:
-    return dask_nodes().get_worker().extensions["inside-fit"].grade(job)
+def _grade_on_runner(job: Job, name: str) -> Graded:
+    worker = dask_nodes().get_worker()
+    return worker.extensions["inside-fit"].grade(
+        job, lambda task: worker.log_event(_PROGRESS, [name, task])
+    )
 
 
 def resources(device: str | None, contained: bool) -> list[str]:
@@ -73,6 +78,13 @@ class ClusterRunners:
     def __init__(self, client: Any, needs: list[str], say: Say) -> None:
         self._client, self._needs, self._say = client, needs, say
         self._executor = client.get_executor(resources=dict.fromkeys(needs, 1), pure=False)
+        self._watchers: dict[str, Starting | None] = {}
+        client.subscribe_topic(_PROGRESS, self._pass_on)
+
+    def _pass_on(self, event: tuple[float, list[str]]) -> None:
+        name, task = event[1]
+        if starting := self._watchers.get(name):
+            starting(task)
 
     def _slots(self) -> int:
         workers = self._client.scheduler_info(n_workers=-1).get("workers", {}).values()
@@ -95,8 +107,11 @@ class ClusterRunners:
     def expect(self, framework: str) -> None:
         """A runner starts a framework with its first job for it."""
 
-    def submit(self, job: Job) -> Future[Graded]:
-        return self._executor.submit(_grade_on_runner, job)
+    def submit(self, job: Job, starting: Starting | None = None) -> Future[Graded]:
+        self._watchers[name := uuid.uuid4().hex] = starting
+        future = self._executor.submit(_grade_on_runner, job, name)
+        future.add_done_callback(lambda _: self._watchers.pop(name))
+        return future
 
 
 @contextmanager

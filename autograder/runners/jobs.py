@@ -1,6 +1,6 @@
 """What a runner is sent and what it sends back. A job is complete: runners share no files."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,9 @@ from autograder.notebooks.program import Program
 from autograder.notebooks.records import Notebook
 from autograder.results import Runner, TaskResult
 from autograder.sandbox.watch import Limits
+
+Starting = Callable[[str], None]
+"""Gets each task's id as its turn comes."""
 
 
 @dataclass(frozen=True)

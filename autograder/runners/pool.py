@@ -9,7 +9,7 @@ from typing import Protocol
 from autograder.errors import InputError, Say
 from autograder.frameworks import FRAMEWORKS
 from autograder.runners.devices import Device, DeviceChoice, cores, cpu, find_devices, other_users
-from autograder.runners.jobs import Graded, Job
+from autograder.runners.jobs import Graded, Job, Starting
 from autograder.runners.ordinary import grade_ordinary
 from autograder.runners.slot import Slot
 from autograder.runners.timed import grade_timed
@@ -24,7 +24,7 @@ class Runners(Protocol):
     def expect(self, framework: str) -> None:
         """A hint that jobs for this framework will follow."""
 
-    def submit(self, job: Job) -> Future[Graded]: ...
+    def submit(self, job: Job, starting: Starting | None = None) -> Future[Graded]: ...
 
 
 class LocalRunners:
@@ -79,7 +79,7 @@ class LocalRunners:
                 )
         return self._started(cpu(), framework)
 
-    def grade(self, job: Job) -> Graded:
+    def grade(self, job: Job, starting: Starting | None = None) -> Graded:
         device = self._free.get()
         try:
             if job.program:
@@ -87,14 +87,15 @@ class LocalRunners:
                     job,
                     lambda framework: self.slot(framework, device, job.needs_gpu),
                     lambda framework: self.slot(framework, cpu()),
+                    starting,
                 )
             # An ordinary notebook imports what it needs itself, and may use the card.
             return grade_ordinary(job, self._started(device, "numpy"))
         finally:
             self._free.put(device)
 
-    def submit(self, job: Job) -> Future[Graded]:
-        return self._threads.submit(self.grade, job)
+    def submit(self, job: Job, starting: Starting | None = None) -> Future[Graded]:
+        return self._threads.submit(self.grade, job, starting)
 
     def close(self) -> None:
         # Without waiting: closing the slots ends the workers, and so the jobs under way.

@@ -13,7 +13,7 @@ from autograder.errors import InputError, cause_of
 from autograder.results import TaskResult
 from autograder.runners.baselines import ContainedVenue
 from autograder.runners.contained import Contained
-from autograder.runners.jobs import Graded, Job
+from autograder.runners.jobs import Graded, Job, Starting
 from autograder.runners.needs import fitted
 from autograder.runners.slot import Slot
 from autograder.sandbox.watch import Limits, Usage
@@ -27,7 +27,12 @@ _SAME_ANYWHERE = ("untouched", "missing", "grader")
 _ANY_SPEED = 1e-9
 
 
-def grade_timed(job: Job, slot_for: SlotFor, cpu_slot_for: SlotFor | None = None) -> Graded:
+def grade_timed(
+    job: Job,
+    slot_for: SlotFor,
+    cpu_slot_for: SlotFor | None = None,
+    starting: Starting | None = None,
+) -> Graded:
     """An answer that reaches a limit is graded again, if the reference shows it to be too tight.
 
     Without `cpu_slot_for`, an answer that fails gets no second opinion.
@@ -39,7 +44,7 @@ def grade_timed(job: Job, slot_for: SlotFor, cpu_slot_for: SlotFor | None = None
         return fitted(job.limits, Usage.most_of(slot.needs.known(plan) for plan, slot in slots))
 
     first = limits()
-    graded = _Attempt(job, first, slot_for, cpu_slot_for).graded()
+    graded = _Attempt(job, first, slot_for, cpu_slot_for).graded(starting)
     short = [task for task in graded.tasks if task.score < task.max_score]
     if not (short and _LIMITS & {*graded.stopped_by, *(task.failure for task in short)}):
         return graded
@@ -54,7 +59,9 @@ def grade_timed(job: Job, slot_for: SlotFor, cpu_slot_for: SlotFor | None = None
             for plan, task in zip(job.tasks, graded.tasks, strict=True)
         )
         return replace(graded, tasks=tuple(tasks), log=(*graded.log, traceback.format_exc()))
-    return graded if limits() == first else _Attempt(job, limits(), slot_for, cpu_slot_for).graded()
+    if limits() == first:
+        return graded
+    return _Attempt(job, limits(), slot_for, cpu_slot_for).graded(starting)
 
 
 class _Attempt:
@@ -75,12 +82,16 @@ class _Attempt:
             last.task,
         )
 
-    def graded(self) -> Graded:
+    def graded(self, starting: Starting | None) -> Graded:
         plans = self._job.tasks
         runners = [self._slot_for(plan.task.framework).runner for plan in plans]
         with closing(self._run_on(self._slot_for, plans[-1])) as run:
             # Last first: the worker that has run the whole notebook can then serve that task.
-            tasks = [self._result(plan, run) for plan in reversed(plans)]
+            tasks = []
+            for plan in reversed(plans):
+                if starting:
+                    starting(plan.id)
+                tasks.append(self._result(plan, run))
         versions = {name: own for runner in runners for name, own in runner.versions.items()}
         return Graded(
             replace(runners[0], versions=versions),

@@ -37,7 +37,7 @@ _MAX_STREAM_CHARACTERS = 100_000
 _MAX_DISPLAY_CHARACTERS = 8_000_000
 _NOT_RUN = re.compile(
     r"\b(pip3?|uv|conda|(micro)?mamba|apt(-get)?)\b.* ((un)?install|add|remove|update)\b"
-    r"|\bautograder +check\b"
+    r"|\bautograder +(check|submit)\b"
 )
 # These say more about where a cell runs than about the cell: it may have worked for its author.
 _OF_THE_PLACE = (ImportError, OSError, EOFError, UsageError, MemoryError)
@@ -173,7 +173,8 @@ class Cells:
         self._watched: dict[str, Any] = {}
         self._remembered: dict[str, Any] = {}
         # The judge calls the answers, and has imported the framework.
-        vars(autograder).update(check=lambda *a, **k: 0.0, prepare=lambda *a, **k: None)
+        vars(autograder).update(dict.fromkeys(["prepare", "submit"], lambda *a, **k: None))
+        vars(autograder).update(check=lambda *a, **k: 0.0)
 
     def run(
         self, source: str, number: int, until: int | None = None, watch: Iterable[str] = ()

@@ -79,7 +79,7 @@ def test_a_bare_date_is_the_end_of_that_day_and_days_follow_the_clock(read):
 
 
 def test_an_assignment_counts_as_the_course_does_unless_it_says_otherwise(read):
-    assert read("").of(A) == AssignmentSettings(counts="latest")
+    assert read("").of(A) == AssignmentSettings(attempts_per_day=10, leaderboard=False)
     settings = read(f"counts = 'Best'\n[assignments.{A}]\ncounts = 'latest'")
     assert [settings.of(name).counts for name in KNOWN] == ["latest", "best"]
 

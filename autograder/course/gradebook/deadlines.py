@@ -10,6 +10,7 @@ from functools import partial
 
 from nbgrader import api, preprocessors, utils
 
+from autograder.course.history import History
 from autograder.course.lateness import Deadline
 from autograder.course.layout import QUIET, Layout
 from autograder.course.settings import Settings
@@ -32,20 +33,19 @@ class Deadlines:
 
     def of(
         self,
-        student: str,
+        history: History,
         names: Collection[str],
         assignment: api.Assignment,
         entry: api.SubmittedAssignment | None,
     ) -> Deadline:
         """`names` are all that an extension may call the student, in lower case."""
         rules = self._settings.of(assignment.name)
-        granted = [time for name, time in rules.extensions.items() if name.casefold() in names]
-        extension = max(granted, default=None)
+        extension = rules.extension_of(names, history.decisions.extension)
         withdrawn = set(self._applied.get(assignment.name, {}).get("extensions", [])) & set(names)
         if extension is None and entry and not withdrawn:
             extension = entry.extension
         due = assignment.duedate and assignment.duedate.replace(tzinfo=UTC)
-        stock = partial(self._stock.late_submission_penalty, student)
+        stock = partial(self._stock.late_submission_penalty, history.student)
         return Deadline(due, extension, rules.late_penalty_per_day, stock)
 
     def remember(self, for_everyone: bool) -> None:

@@ -1,6 +1,5 @@
 """Showing one attempt in the gradebook, around whatever a person has entered there."""
 
-import re
 from collections.abc import Collection, Mapping
 from datetime import UTC
 
@@ -9,10 +8,10 @@ from sqlalchemy.orm import Session
 
 from autograder.course.final import Final, Mark, Marks
 from autograder.course.gradebook.assignments import complete
+from autograder.course.gradebook.students import split_name
 from autograder.course.ordinary import is_missing
 from autograder.notebooks.records import CHECK_PREFIX, Notebook
 from autograder.results import TaskResult
-from autograder.text import printable
 
 
 def task_for(tasks: Collection[TaskResult], notebook: str, grade_id: str) -> TaskResult | None:
@@ -60,7 +59,7 @@ def new_entry(
 ) -> api.SubmittedAssignment:
     known = session.get(api.Student, student) or api.Student(id=student)
     if name and not (known.first_name or known.last_name):
-        known.first_name, known.last_name = _split_name(name)
+        known.first_name, known.last_name = split_name(name)
     entry = api.SubmittedAssignment(student=known, assignment=assignment)
     session.add(entry)
     return entry
@@ -106,6 +105,19 @@ def show(
     session.flush()
 
 
+def enter(
+    entry: api.SubmittedAssignment, mark: Mark, score: float | None, comment: str | None
+) -> None:
+    """Without a score, the automatic one is in force again."""
+    row = next(row for row in entry.notebooks if row.name == mark.notebook)
+    grade = next(grade for grade in row.grades if grade.cell.name == mark.cell)
+    grade.manual_score = score
+    grade.needs_manual_grade = score is None and (mark.auto is None or mark.flagged)
+    for own in row.comments:
+        if own.cell.name == mark.cell and comment is not None:
+            own.manual_comment = comment or None
+
+
 def write_lateness(entry: api.SubmittedAssignment, final: Final) -> None:
     """So that stock nbgrader arrives at the same final score."""
     entry.timestamp = utils.parse_utc(final.lateness.submitted_at)
@@ -113,14 +125,3 @@ def write_lateness(entry: api.SubmittedAssignment, final: Final) -> None:
     entry.extension = final.deadline.extension if final.deadline.due else None
     for row in entry.notebooks:
         row.late_submission_penalty = final.penalties.get(row.name)
-
-
-def _split_name(name: str) -> tuple[str, str]:
-    """nbgrader writes names into HTML and CSV unescaped, so they lose what either would act on."""
-    words = re.sub(r'[<>&"\\;\s]+', " ", printable(name))
-    if "," in words:
-        last, _, first = words.partition(",")
-    else:
-        first, _, last = words.strip().rpartition(" ")
-    first, last = (part.replace(",", "").lstrip("=+-@ ").strip()[:128] for part in (first, last))
-    return first, last

@@ -1,0 +1,111 @@
+"""The instructors' commands for the hand-in server."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from autograder.cli import shared
+from autograder.cli.shared import say, solutions_folder
+from autograder.errors import InputError
+from autograder.runners.devices import DeviceChoice
+from autograder.text import printable
+
+
+def invite(
+    course: shared.Course,
+    url: Annotated[str, Option(help="The server's address, as students reach it.")],
+    roster: Annotated[Path | None, Argument(help="nbgrader's list, or an LMS's export.")] = None,
+    out: Annotated[Path, Option(help="The table of links to write.")] = Path("links.csv"),
+    instructor: Annotated[
+        str | None, Option(metavar="NAME", help="Print an instructor's link for this person.")
+    ] = None,
+    solutions: shared.Solutions = None,
+) -> None:
+    """Make a personal link for each student. Links that were made earlier keep working."""
+    from autograder.assignments.catalog import Catalog
+    from autograder.course.directory import Course
+    from autograder.server.invitations import invite_class
+    from autograder.server.links import Links, Person, base_address
+
+    if not (roster or instructor):
+        raise InputError("Give a roster, or --instructor NAME.")
+    url, known = base_address(url), Catalog.read(solutions_folder(solutions)).task_ids()
+    with Course.open(course, known, say) as opened:
+        links = Links(opened.path)
+        if roster:
+            count = invite_class(opened, roster, url, out)
+            say(f"Wrote {out}. Students: {count}. Send each their own link, then delete the file.")
+        if instructor or not any(person.is_instructor for person in links.people()):
+            name = instructor or "instructor"
+            (link,) = links.issue([Person(name, is_instructor=True)], url)
+            print(printable(f"The link of {name} opens all grades, and is shown only now: {link}"))
+
+
+def revoke(
+    who: Annotated[
+        str, Argument(help="A student's id, or with --instructor an instructor's name.")
+    ],
+    course: shared.Course,
+    instructor: Annotated[bool, Option("--instructor", help="It is an instructor.")] = False,
+) -> None:
+    """End all of one person's links at once. Their attempts and scores stay."""
+    from autograder.server.links import Links
+
+    if not (course / "links.json").exists():
+        raise InputError(f"Nobody has been invited to {course}.")
+    if not (count := Links(course).revoke(who, instructor)):
+        role = "instructor" if instructor else "student"
+        raise InputError(f"No {role} called {who!r} has a link.")
+    print(printable(f"Links of {who} that no longer work: {count}. `invite` makes a new one."))
+
+
+def serve(
+    course: shared.Course,
+    solutions: shared.Solutions = None,
+    host: Annotated[str, Option(help="Where to listen. 0.0.0.0 is everywhere.")] = "127.0.0.1",
+    port: shared.Port = 8000,
+    https_cert: Annotated[Path | None, Option(help="The certificate chain, for HTTPS.")] = None,
+    https_key: Annotated[Path | None, Option(help="Its key.")] = None,
+    device: shared.Device = DeviceChoice.AUTO,
+    no_containment: shared.NoContainment = False,
+    time_limit: shared.TimeLimit = None,
+    memory_limit: shared.MemoryLimit = 2048,
+    scheduler: shared.Scheduler = None,
+    tls_ca: shared.TlsCa = None,
+    tls_cert: shared.TlsCert = None,
+    tls_key: shared.TlsKey = None,
+    slurm: shared.UseSlurm = False,
+    partition: shared.Partition = None,
+    gpus: shared.Gpus = None,
+    time: shared.WallTime = None,
+    jobs: shared.Jobs = None,
+    account: shared.Account = None,
+    cpus: shared.Cpus = None,
+    memory: shared.Memory = None,
+    sbatch: shared.Sbatch = None,
+    coordinator: shared.Coordinator = None,
+) -> None:
+    """Run the hand-in server: students upload, and see the official verdict."""
+    from autograder.grading.orders import Order
+    from autograder.runners.cluster import Tls
+
+    with shared.needing_the_server_extra():
+        from autograder.server import serving
+
+    order = Order(
+        None,
+        course,
+        solutions_folder(solutions),
+        device=device,
+        contained=not no_containment,
+        seconds=time_limit,
+        memory_mb=memory_limit,
+        scheduler=scheduler,
+        tls=Tls(tls_ca, tls_cert, tls_key),
+        slurm=shared.slurm_of(
+            slurm, partition, gpus, time, jobs, account, cpus, memory, sbatch, coordinator
+        ),
+    )
+    listening = serving.Listening(host, port, https_cert, https_key)
+    serving.serve(order, listening, say, lambda url: say(f"Listening at {url}. Ctrl-C stops it."))

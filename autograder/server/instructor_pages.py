@@ -1,0 +1,109 @@
+"""The instructor's pages. They only read: `decisions` has what their forms do."""
+
+import shutil
+from datetime import UTC, datetime
+from typing import Any
+
+from starlette.responses import HTMLResponse, Response
+
+from autograder.course.directory import Course
+from autograder.course.final import Final
+from autograder.errors import InputError
+from autograder.likeness.flags import alike_page, gather
+from autograder.notebooks.records import grade_id
+from autograder.report.classroom import class_report
+from autograder.server import decisions
+from autograder.server.site import Visit, address, download, not_found
+
+
+def _work_address(final: Final) -> str:
+    return address("work", assignment=final.assignment, student=final.student)
+
+
+def _with_way_back(page: str) -> Response:
+    return HTMLResponse(page.replace("<body>", '<body><nav><a href="./">To-do list</a></nav>', 1))
+
+
+def _queue(visit: Visit) -> dict[str, Any]:
+    grader, free = visit.site.grader, shutil.disk_usage(visit.site.office.root).free
+    waiting, running = grader.queue.waiting(), grader.queue.running()
+    return {"grader": grader, "waiting": waiting, "running": running, "free_gb": free / 2**30}
+
+
+def queue(visit: Visit) -> Response:
+    return visit.page("queue.html", **_queue(visit))
+
+
+def home(visit: Visit) -> Response:
+    office, offers = visit.site.office, visit.site.offers
+    offers.refresh()
+    to_do, everyone, problem = [], [], ""
+    try:
+        everyone = office.do(Course.everyone)
+        for final in office.finals(list(office.store.keys())):
+            if not (final.is_waiting and final.assignment in offers.all):
+                items = [item for item in final.to_do if item.remedy]
+                to_do += [(final.student, final.name, final.assignment, own) for own in items]
+    except InputError as error:
+        problem = str(error)
+    return visit.page(
+        "desk.html",
+        to_do=sorted(to_do, key=lambda entry: not entry[-1].holds),
+        problem=problem,
+        offers=offers,
+        now=datetime.now(UTC),
+        students=sorted({student for student, _ in everyone}),
+        assignments=sorted({assignment for _, assignment in everyone}),
+        **_queue(visit),
+    )
+
+
+def report(visit: Visit) -> Response:
+    office, only = visit.site.office, visit.asked("assignment")
+    keys = [key for key in office.do(Course.everyone) if only in ("", key[1])]
+    return _with_way_back(class_report(office.finals(keys), link=_work_address))
+
+
+def alike(visit: Visit) -> Response:
+    office, assignment = visit.site.office, visit.asked("assignment")
+    if all(assignment != own for _, own in office.do(Course.everyone)):
+        raise not_found()
+    return _with_way_back(alike_page(office.do(lambda course: gather(course, assignment))))
+
+
+def work(visit: Visit) -> Response:
+    def read(course: Course) -> dict[str, Any]:
+        (final,) = course.finals([key := decisions.key_of(visit, course)])
+        history, number = course.store.history(*key), final.result and final.result.attempt
+        handed_in = course.store.notebooks(history, number) if number else {}
+        notebooks = course.sources.restored(key[1], handed_in) if handed_in else {}
+        answers = {
+            (name, grade_id(cell)): cell.source
+            for name, notebook in notebooks.items()
+            for cell in notebook.cells
+            if cell.metadata.get("nbgrader", {}).get("solution")
+        }
+        files = {r.number: course.store.files(history, r.number) for r in history.attempts}
+        return {"final": final, "history": history, "answers": answers, "files": files}
+
+    return visit.page("work.html", saved=visit.asked("saved"), **visit.site.office.do(read))
+
+
+def students_file(visit: Visit) -> Response:
+    store = visit.site.office.store
+    history = store.history(*visit.site.office.do(lambda course: decisions.key_of(visit, course)))
+    files = store.files(history, history.number_of(visit.asked("attempt")))
+    if path := files.get(visit.asked("name")):
+        return download(path.name, path.read_bytes())
+    raise not_found()
+
+
+PAGES = {
+    ("GET", ""): home,
+    ("GET", "queue"): queue,
+    ("GET", "report"): report,
+    ("GET", "alike"): alike,
+    ("GET", "work"): work,
+    ("GET", "file"): students_file,
+    ("POST", "decide"): decisions.decide,
+}

@@ -1,0 +1,48 @@
+// The pages work without this script. It shows times in the reader's zone, and keeps them current.
+"use strict";
+
+const clock = new Intl.DateTimeFormat(undefined, {
+  weekday: "short", year: "numeric", month: "short", day: "numeric",
+  hour: "numeric", minute: "2-digit", second: "2-digit", timeZoneName: "short",
+});
+for (const time of document.querySelectorAll("time")) {
+  time.textContent = clock.format(new Date(time.dateTime));
+}
+
+// `step` gives the seconds until its next turn. A server that restarts is waited for.
+async function repeat(step, seconds) {
+  while (seconds) {
+    await new Promise((resume) => setTimeout(resume, 1000 * seconds));
+    seconds = await step().catch(() => 5);
+  }
+}
+
+const progress = document.querySelector("[data-status]");
+if (progress) {
+  repeat(async () => {
+    const status = await (await fetch(progress.dataset.status)).json();
+    if (status.done) return location.reload();
+    if (progress.textContent !== status.text) progress.textContent = status.text;
+    return status.place > 3 ? 4 : 1;
+  }, 0.5);
+}
+
+const queue = document.querySelector("[data-queue]");
+if (queue) {
+  repeat(async () => {
+    const reply = await fetch("queue");
+    if (reply.ok) queue.innerHTML = await reply.text();
+    return 3;
+  }, 3);
+}
+
+// A browser sends all of a file before it shows the server's refusal.
+for (const input of document.querySelectorAll("input[data-megabytes]")) {
+  input.addEventListener("change", () => {
+    const size = [...input.files].reduce((sum, file) => sum + file.size, 0) / 2 ** 20;
+    const most = input.dataset.megabytes;
+    const advice = `The limit is ${most} MB. Clear the notebook's outputs, and save it.`;
+    input.setCustomValidity(size > most ? advice : "");
+    input.reportValidity();
+  });
+}

@@ -1,0 +1,121 @@
+"""A term whose server runs in a process of its own, on loopback."""
+
+import csv
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import nbformat
+import pytest
+import requests
+from bs4 import BeautifulSoup
+
+from tests.classroom import call, command, eventually
+
+ROSTER = "id,first_name,last_name\nann,Ann,Lee\nbob,Bob,Ray\ncy,Cy,Ng\n"
+JSON = {"Accept": "application/json"}
+URL = "http://127.0.0.1:1"
+
+
+class Hosted:
+    def __init__(self, term):
+        self.term, self.process, self.port = term, None, 0
+        term.write("roster.csv", ROSTER)
+        term.run("bundle", "--assignment", "week-1")
+        said = term.run("invite", "roster.csv", "--url", URL).stdout
+        with open(term.root / "links.csv") as file:
+            self.links = {row["student"]: row["link"] for row in csv.DictReader(file)}
+        self.links["instructor"] = said.split()[-1]
+
+    def start(self, *options, module="tests.server.stated", before=()):
+        log = self.term.root / "server.log"
+        line = command("serve", "--course", "course", "--port", self.port, *options, module=module)
+        with log.open("w") as out:
+            self.process = subprocess.Popen(
+                [*before, *line],
+                cwd=self.term.root,
+                env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
+                stdout=out,
+                stderr=out,
+            )
+        eventually(lambda: "Listening at" in log.read_text() or self.process.poll() is not None)
+        found = re.search(r"Listening at (\S+:(\d+))\.", log.read_text())
+        assert found, log.read_text()
+        self.url, self.port = found.groups()
+        return self
+
+    def stop(self):
+        if self.process:
+            self.process.terminate()
+            self.process.wait(60)
+
+    def link(self, who):
+        return self.links[who].replace(URL, self.url)
+
+    def get(self, who, page="", **query):
+        return requests.get(self.link(who) + page, query)
+
+    def text(self, who, page="", **query):
+        reply = self.get(who, page, **query)
+        assert reply.status_code == 200, reply.text
+        return " ".join(BeautifulSoup(reply.text, "html.parser").body.get_text(" ").split())
+
+    def post(self, who, notebook, name="work.ipynb", headers=JSON, **query):
+        content = notebook if isinstance(notebook, str | bytes) else nbformat.writes(notebook)
+        files = {"file": (name, content)}
+        return requests.post(self.link(who) + "submit", params=query, files=files, headers=headers)
+
+    def send(self, who, *points, **options):
+        reply = self.post(who, self.term.notebook(*points, **options))
+        assert reply.status_code == 201, reply.text
+        return reply.json()
+
+    def status(self, receipt):
+        return self.get(receipt["student"], receipt["status"]).json()
+
+    def result(self, receipt):
+        eventually(lambda: self.status(receipt)["done"])
+        return self.get(receipt["student"], receipt["result"]).json()["submissions"][0]
+
+    def graded(self, who, *points, **options):
+        return self.result(self.send(who, *points, **options))
+
+    def decide(self, student, do, **form):
+        query = {"student": student, "assignment": "week-1"}
+        return requests.post(self.link("instructor") + "decide", form | {"do": do}, params=query)
+
+    def submit(self, notebook, *options, status=0):
+        done = call("submit", self.term.write("mine.ipynb", notebook), *options)
+        assert done.returncode == status, done.stderr
+        if "--json" in options:
+            (done.own,) = json.loads(done.stdout)["submissions"]
+        return done
+
+    def settings(self, text):
+        self.term.write("course/course.toml", f'time_zone = "UTC"\n{text}')
+
+    def hold(self):
+        return self.term.write("hold", "")
+
+
+@pytest.fixture
+def hosted(term, monkeypatch):
+    """Not yet started."""
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(term.root / "config"))
+    monkeypatch.setattr("autograder.handin.client.POLL_SECONDS", 0.05)
+    made = Hosted(term)
+    yield made
+    made.stop()
+    log = term.root / "server.log"
+    said = log.read_text() if log.exists() else ""
+    assert "Traceback" not in said, said
+    tokens = [link.split("/")[-2] for link in made.links.values()]
+    stored = b"".join(path.read_bytes() for path in term.course.rglob("*") if path.is_file())
+    assert not any(token in said or token.encode() in stored for token in tokens)
+
+
+@pytest.fixture
+def server(hosted):
+    return hosted.start()

@@ -1,0 +1,113 @@
+"""Links, and what the instructor does while the server runs."""
+
+import csv
+
+import requests
+
+from tests.classroom import eventually
+from tests.server.hosting import URL
+from tests.server.test_students import WEEK, date
+
+
+def test_a_review_is_settled_and_a_written_answer_graded(server):
+    assert server.graded("ann", -1, 4, why="It <b>traces</b>.")["status"] == "needs_review"
+    assert "Held back. first_1: Too close." in server.text("instructor")
+    page = server.text("instructor", "work", student="ann", **WEEK)
+    assert "It <b>traces</b>." in page and "HIDDEN-977" in page
+    first = {"cell": "week-1/check_first_1", "attempt": 1}
+    for score, cause in {
+        "7": "only 6 points",
+        "many": "not a number",
+        "-1": "not a number",
+    }.items():
+        refusal = server.decide("ann", "mark", score=score, **first)
+        assert refusal.status_code == 422 and cause in refusal.text
+    assert server.decide("ann", "mark", score="5,5", **first).ok
+    assert server.decide("ann", "mark", cell="week-1/why", attempt=1, score=2, comment="Good").ok
+    assert server.term.scores()["ann"] == 11.5 and server.term.shown("ann") == {11.5}
+    assert "Good" in server.text("ann", "assignment", **WEEK)
+    assert server.text("instructor").endswith("To do Nothing.")
+    assert "11.5" in server.text("instructor", "report")
+
+
+def test_a_grade_for_an_attempt_that_no_longer_counts_is_refused(server):
+    server.graded("ann", 1, why="One."), server.graded("ann", 2, why="Two.")
+    refusal = server.decide("ann", "mark", cell="week-1/why", attempt=1, score=2)
+    assert "handed in again" in refusal.text and server.term.scores()["ann"] == 6
+
+
+def test_an_attempt_is_picked_or_graded_again(server):
+    server.graded("ann", 1, 0), server.graded("ann", 5, 0)
+    assert server.decide("ann", "pick", attempt=1).ok and server.term.scores()["ann"] == 1
+    assert server.decide("ann", "pick", attempt="auto").ok and server.term.scores()["ann"] == 5
+    assert server.decide("ann", "pick", attempt=9).status_code == 422
+    assert server.decide("nobody", "pick", attempt=1).status_code == 404
+    assert server.decide("ann", "regrade", attempt=1).ok
+    eventually((server.term.course / "attempts/week-1/ann/1/result-2.json").exists)
+
+
+def test_an_extension_lifts_the_penalty_and_reopens_the_assignment(server):
+    rules = f'[assignments.week-1]\ndue = {date(hours=-5)}\nlate_penalty_per_day = "50%"'
+    server.settings(rules)
+    assert server.graded("ann")["final_score"] == 5
+    assert "has no unit" in server.decide("ann", "extend", extension="2").text
+    assert server.decide("ann", "extend", extension="1 day").ok
+    assert server.term.scores()["ann"] == 10
+    assert server.decide("ann", "extend", extension="").ok and server.term.scores()["ann"] == 5
+    server.settings(f"{rules}\ncloses = {date(hours=-4)}")
+    assert server.post("bob", server.term.notebook()).status_code == 403
+    assert server.decide("bob", "extend", extension=date(hours=1).strip('"')).ok
+    assert "with your extension" in server.text("bob", "assignment", **WEEK)
+    assert server.graded("bob")["final_score"] == 10
+
+
+def test_new_points_regrade_the_class_and_say_so(server):
+    server.graded("ann")
+    server.settings("[assignments.week-1.tasks.first_1]\npoints = 9")
+    log = server.term.course / "autograder.log"
+    eventually(lambda: log.exists() and "from 10 to 13: it was graded again" in log.read_text())
+    assert "13 of 15 points" in server.text("ann")
+
+
+def test_alike_notebooks_have_a_page(server):
+    body = "\n".join(
+        f"    v{i} = sorted(given(n) * {i} for n in range(n))[{i}:]" for i in range(12)
+    )
+    body += "\n    while v1: n = {k: [v2, k] for k in v3 if k or not n}\n    assert n, (yield v4)"
+    for who in ("ann", "bob"):
+        server.graded(who, f"def first_1(n):\n{body}")
+    text = server.text("instructor", "alike", **WEEK)
+    assert "ann" in text and "bob" in text and "sorted" in text
+
+
+def test_links_keep_working_until_they_are_revoked(server):
+    term, old = server.term, server.link("ann")
+    assert (term.root / "links.csv").stat().st_mode & 0o077 == 0
+    assert term.run("invite", "roster.csv", "--url", f" {server.url}/").stdout == ""
+    with open(term.root / "links.csv") as file:
+        new = next(csv.DictReader(file))["link"]
+    assert new != old and requests.get(new).ok and requests.get(old.rstrip("/")).ok
+    assert "no longer work: 2" in term.run("revoke", "ANN").stdout
+    assert {requests.get(link).status_code for link in (old, new)} == {404}
+    assert server.get("bob").ok
+    assert "No student" in term.run("revoke", "instructor", status=2).stderr
+    term.run("revoke", "instructor", "--instructor")
+    assert server.get("instructor").status_code == 404
+
+
+def test_invite_refuses_bad_input_and_keeps_the_last_table(hosted):
+    term = hosted.term
+    before = (term.root / "links.csv").read_text()
+    term.write("twice.csv", "id\nann\nANN\n")
+    for words, cause in [
+        (["roster.csv", "--url", "example.org"], "not the server's address"),
+        (["roster.csv", "--url", URL, "--out", "roster.csv"], "would replace the roster"),
+        (["roster.csv", "--url", URL, "--out", "no/links.csv"], "Can't write"),
+        (["twice.csv", "--url", URL], "again on line 3"),
+        (["--url", URL], "Give a roster"),
+    ]:
+        assert cause in term.run("invite", *words, status=2).stderr
+    assert (term.root / "links.csv").read_text() == before
+    term.write("formula.csv", "id,first_name,last_name\ndee,=1+1,Oh\n")
+    term.run("invite", "formula.csv", "--url", URL)
+    assert "dee,'=1+1 Oh," in (term.root / "links.csv").read_text()

@@ -1,0 +1,37 @@
+import itertools
+import random
+from dataclasses import replace
+
+from autograder.results import Runner, SpeedResult, Status, SubmissionResult, TaskResult, Verdict
+from autograder.server.leaderboard import Entry, boards, pseudonym, ranked
+
+
+def test_overlapping_intervals_tie_and_a_better_rank_is_clearly_faster():
+    rng, several = random.Random(0), 0
+    for _ in range(200):
+        spans = [(rng.uniform(2, 20), rng.uniform(0, 1.5)) for _ in range(rng.randint(1, 8))]
+        entries = ranked(Entry(str(mid), mid, mid - half, mid + half) for mid, half in spans)
+        for better, worse in itertools.combinations(entries, 2):
+            assert better.rank == worse.rank or better.low > worse.high
+        assert all(own.rank == 1 + sum(e.rank < own.rank for e in entries) for own in entries)
+        several += len({own.rank for own in entries}) > 1
+    assert several > 100
+
+
+def test_only_right_answers_on_like_hardware_are_ranked_together():
+    right = TaskResult("t", True, 1, 1, "", SpeedResult(Verdict.MET, 2, 3, 2.5, 3.5))
+
+    def result(student, hardware, task=right):
+        runner = Runner(host=student, hardware=hardware)
+        return SubmissionResult(student, "a", Status.GRADED, "", (), 1, 1, (task,), runner=runner)
+
+    wrong = result("dee", "A100", replace(right, correct=False))
+    found = boards([result("ann", "A100"), result("bob", "T4"), result("cy", "A100"), wrong])
+    assert {b.hardware: [e.student for e in b.entries] for b in found} == {
+        "A100": ["ann", "cy"],
+        "T4": ["bob"],
+    }
+
+
+def test_a_pseudonym_needs_the_courses_secret_and_differs_between_assignments():
+    assert len({pseudonym(salt, "ann", week) for salt in "ab" for week in "12"}) == 4

@@ -1,0 +1,190 @@
+"""Handing in, and what a student sees."""
+
+import io
+import json
+import zipfile
+from datetime import UTC, datetime, timedelta
+
+import nbformat
+import pytest
+
+import autograder
+from autograder.errors import InputError
+from tests.classroom import by_student, eventually
+
+WEEK = {"assignment": "week-1"}
+
+
+def date(**change):
+    return f'"{datetime.now(UTC) + timedelta(**change):%Y-%m-%d %H:%M:%S}"'
+
+
+def test_submit_prints_the_document_of_grade_without_its_secrets_and_remembers_the_link(server):
+    term = server.term
+    first = server.submit(term.notebook(5, 1), "--to", server.link("ann"), "--json")
+    assert (first.own["student"], first.own["status"], first.own["score"]) == ("ann", "graded", 6)
+    official = by_student(term.run("regrade", "ann", "--json"))["ann"]
+    assert official.keys() - first.own.keys() == {"seed"}
+    assert official["tasks"][0].keys() - first.own["tasks"][0].keys() == {"private_detail"}
+    assert "HIDDEN" not in first.stdout and first.own["receipt"] in first.stderr
+    second = server.submit(term.notebook(1, 1))
+    assert "Attempt 2: 2 of 10" in second.stdout and "Attempt 1 counts" in second.stdout
+    assert (term.root / "config/inside-fit/link").stat().st_mode & 0o077 == 0
+    assert term.scores()["ann"] == 6 and term.shown("ann") == {6}
+
+    server.hold()
+    assert server.submit(term.notebook(2, 2), "--no-wait", "--json").own["status"] == "queued"
+    page = server.link("bob") + "assignment?assignment=week-1"
+    assert "for bob" in server.submit(term.notebook(), "--no-wait", "--to", f" <{page}> ").stderr
+
+
+def test_submit_exits_with_2_and_names_the_cause_but_never_the_link(server):
+    term, link = server.term, server.link("ann")
+    for notebook, to, cause in [
+        (term.notebook(), (), "give your personal link"),
+        (term.notebook(), ("--to", link[:-4]), "not a whole personal link"),
+        (term.notebook(), ("--to", f"{server.url}/for/{'0' * 32}/"), "not a personal link"),
+        (term.notebook(), ("--to", server.link("instructor")), "instructor's link"),
+        (term.notebook(week=2), ("--to", link), "not an open assignment"),
+        (nbformat.writes(term.notebook())[:900], ("--to", link), "mine.ipynb"),
+        ("", ("--to", link), "empty"),
+        (" " * 21 * 2**20, ("--to", link), "too large"),
+    ]:
+        done = server.submit(notebook, *to, "--json", status=2)
+        assert done.own["status"] == "refused" and cause in done.own["message"]
+    server.stop()
+    done = server.submit(term.notebook(), "--to", link, status=2)
+    assert "no receipt" in done.stderr and link.split("/")[-2] not in done.stderr
+    assert not (term.course / "attempts").exists() and not (term.root / "config").exists()
+
+
+def test_a_cell_hands_in_except_under_a_grader(server, capsys, monkeypatch):
+    path = server.term.write("mine.ipynb", server.term.notebook(3, 4))
+    monkeypatch.delenv("NBGRADER_EXECUTION", raising=False)
+    autograder.submit(path, to=server.link("ann"))
+    assert "7 of 10 automatic points" in capsys.readouterr().out
+    with pytest.raises(InputError, match="does not exist"):
+        autograder.submit(path.with_name("other.ipynb"))
+    monkeypatch.setenv("NBGRADER_EXECUTION", "validate")
+    autograder.submit(path)
+    assert "Attempt 2" not in server.text("ann", "assignment", **WEEK)
+
+
+def test_the_best_attempt_counts_unless_the_course_says_otherwise(server):
+    assert [server.graded("ann", n, 0)["final_score"] for n in (3, 6, 1)] == [3, 6, 6]
+    assert "Attempt 2 counts" in server.text("ann", "assignment", **WEEK)
+    server.settings('counts = "latest"')
+    assert "1 of 12 points" in server.text("ann") and server.term.scores()["ann"] == 1
+    assert "from 6 to 1" in (server.term.course / "autograder.log").read_text()
+
+
+def test_a_late_attempt_never_costs_points_that_a_written_answer_earned(server):
+    server.graded("ann", 6, 0, why="Because.")
+    server.term.by_hand("ann", "why", 2)
+    server.settings(f'[assignments.week-1]\ndue = {date(seconds=1)}\nlate_penalty_per_day = "10%"')
+    due = datetime.now(UTC) + timedelta(seconds=1)
+    eventually(lambda: datetime.now(UTC) > due)
+    # After its penalty it has more automatic points, 6.03, and fewer in all, 7.83.
+    assert server.graded("ann", 6, 0.7, why="Because.")["final_score"] == 8
+    assert server.graded("ann", 6, 2, why="Because.")["final_score"] == 9
+
+
+def test_only_the_link_says_whose_it_is_and_only_the_clock_says_when(server):
+    text = nbformat.writes(server.term.notebook(2, 2))
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr("bob/week-1/timestamp.txt", "2001-01-01 00:00:00 UTC")
+        archive.writestr("bob/week-1/week-1.ipynb", text)
+    for name, data in {
+        "bob_LATE_7_5001_work.ipynb": text,
+        "../../bob+week-1+2001-01-01 00:00:00.000000 UTC.ipynb": text,
+        "Bob Ray_7_assignsubmission_file_x.ipynb": text.encode("utf-16"),
+        f"{'é' * 300}.ipynb": "\ufeff" + text.replace("\n", "\r\n"),
+        "all.zip": content.getvalue(),
+    }.items():
+        receipt = server.post("ann", data, name).json()
+        own = server.result(receipt)
+        assert (own["student"], own["score"], own["marked_late"]) == ("ann", 4, False)
+        assert datetime.fromisoformat(own["submitted_at"]).isoformat() == receipt["time"]
+    assert server.term.scores()["bob"] == "not_submitted"
+
+
+def test_an_assignment_opens_with_bundle_or_by_its_dates(server):
+    term, second = server.term, {"assignment": "week-2"}
+    term.grade(term.download("trial", {"me/week-2/week-2.ipynb": term.notebook(week=2)}))
+    assert "week-2" not in server.text("ann")
+    assert {server.get("ann", p, **second).status_code for p in ("assignment", "download")} == {404}
+    term.run("bundle", "--assignment", "week-2")
+    assert server.graded("ann", 1, 1, week=2)["score"] == 2
+    assert "not of week-1" in server.post("ann", term.notebook(week=2), **WEEK).json()["error"]
+    with zipfile.ZipFile(io.BytesIO(server.get("ann", "download", **WEEK).content)) as archive:
+        assert "inside-fit/notebooks/week-1/week-1.ipynb" in archive.namelist()
+        assert not any("week-2" in name or "cases.toml" in name for name in archive.namelist())
+
+    closed = f"[assignments.week-1]\ncloses = {date(hours=-1)}\nextensions.bob = '2 hours'"
+    server.settings(f"[assignments.week-2]\nopens = {date(days=1)}\n{closed}")
+    assert "week-2" not in server.text("ann") and "Closed." in server.text("ann")
+    assert server.post("ann", term.notebook(week=2)).status_code == 422
+    assert "closed on" in server.post("ann", term.notebook()).json()["error"]
+    assert server.graded("bob")["score"] == 10
+
+
+def test_attempts_are_limited_and_a_refusal_uses_none(server):
+    server.settings("attempts_per_day = 2")
+    server.hold()
+    assert server.post("ann", "{").status_code == 422
+    server.send("ann", 1), server.send("ann", 2)
+    refusal = server.post("ann", server.term.notebook())
+    assert refusal.status_code == 429 and "24 h 0 min" in refusal.json()["error"]
+    assert "You have used your attempts" in server.text("ann", "assignment", **WEEK)
+    assert server.send("bob")["receipt"]
+    server.stop()
+    assert server.start().post("ann", server.term.notebook()).status_code == 429
+
+
+def test_students_take_turns_and_see_their_place(server):
+    hold = server.hold()
+    anns = [server.send("ann", points) for points in (1, 2, 3)]
+    eventually(lambda: server.status(anns[0])["text"] == "Grading task 1 of 2: The second")
+    others = [server.send("bob", 4), server.send("cy", 5)]
+    assert [server.status(own)["place"] for own in (*anns, *others)] == [0, 3, 4, 1, 2]
+    assert "Being graded: 1. Waiting: 4." in server.text("instructor")
+    hold.unlink()
+    server.result(anns[-1])
+    assert (server.term.root / "order").read_text().split() == ["1.0", "4.0", "5.0", "2.0", "3.0"]
+
+
+def test_the_same_file_again_is_not_timed_again(server):
+    first, second = server.graded("ann", 3), server.graded("ann", 3)
+    assert (second["attempt"], second["graded_at"]) == (2, first["graded_at"])
+
+
+def test_the_leaderboard_is_off_until_asked_for_and_names_nobody(server):
+    for who, points in {"ann": 2, "bob": 2.3, "cy": 5}.items():
+        server.graded(who, points, 1)
+    assert server.get("ann", "leaderboard", **WEEK).status_code == 404
+    server.settings("leaderboard = true")
+    text = server.text("ann", "leaderboard", **WEEK)
+    assert text.count("(you)") == 2 and not {"bob", "Bob", "cy", "Cy"} & set(text.split())
+    rows = text.split("95% interval")[1].split()
+    assert [rows[0], rows[8], rows[16]] == ["1", "2", "2"] and "5.8x to 6.2x" in text
+
+
+def test_an_ordinary_assignment_opens_by_its_date(hosted):
+    def cell(source, **marks):
+        marks = {"grade": False, "solution": False, "locked": False, "schema_version": 3} | marks
+        return nbformat.v4.new_code_cell(source, metadata={"nbgrader": marks})
+
+    answer = cell("### BEGIN SOLUTION\nx = 1\n### END SOLUTION", solution=True, grade_id="x")
+    test = cell("assert x == 1", grade=True, points=3, grade_id="t", locked=True)
+    kernel = {"kernelspec": {"name": "python3", "language": "python", "display_name": "Python"}}
+    notebook = nbformat.v4.new_notebook(cells=[answer, test], metadata=kernel)
+    hosted.term.write("course/source/ps1/p.ipynb", notebook)
+    answer.source = "x = 1"
+    hosted.term.write("course/release/ps1/p.ipynb", notebook)
+    hosted.settings(f"[assignments.ps1]\nopens = {date(days=-1)}")
+    server = hosted.start("--device", "cpu", module="autograder")
+    with zipfile.ZipFile(
+        io.BytesIO(server.get("ann", "download", assignment="ps1").content)
+    ) as own:
+        received = json.loads(own.read("ps1/p.ipynb"))
+    assert server.result(server.post("ann", json.dumps(received)).json())["final_score"] == 3
