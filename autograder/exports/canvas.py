@@ -19,8 +19,12 @@ _TITLE_AND_ID = re.compile(r"(.*?)\s*\(\d+\)")
 
 
 def sheet(
-    template: Path | None, finals: list[Final], column: str | None, remembered: Mapping[str, str]
+    template: Path | None,
+    finals: list[Final],
+    column: str | None,
+    remembered: Mapping[str, str] | None = None,
 ) -> Sheet:
+    remembered = remembered or {}
     table = read_table(template, _HEADINGS) if template else _new_table(finals)
     ids, section = table.column("ID"), table.column("Section")
     names = [i for i in map(table.column, ("Student", "LastName", "FirstName")) if i is not None]

@@ -90,7 +90,7 @@ def listed_in(
     table: Table, path: Path, names_suffice: bool = False
 ) -> Iterator[tuple[int, Member]]:
     """Each person with their line. The id is as written, and may be missing."""
-    columns = _columns(table)
+    columns, is_canvas = _columns(table), _is_canvas(table)
     needed = ["student", "email", "number", "participant"]
     if names_suffice:
         needed += ["name", "last", "lms_user_id"]
@@ -101,8 +101,8 @@ def listed_in(
         )
     for line, row in zip(table.lines, table.rows, strict=True):
         cells = {field: "" if index is None else row[index] for field, index in columns.items()}
-        if not _is_canvas(table) or _is_canvas_student(cells):
-            yield line, _member(cells, _is_canvas(table))
+        if re.search(r"\w", "".join(row)) and (not is_canvas or _is_canvas_student(cells)):
+            yield line, _member(cells, is_canvas)
 
 
 def _is_canvas(table: Table) -> bool:
@@ -147,7 +147,8 @@ def _member(cells: dict[str, str], is_canvas: bool) -> Member:
         last, first = (part.strip() for part in name.split(","))
         name = ""
     name = " ".join((name or f"{first} {last}").split())
-    student, user = cells["student"], cells["lms_user_id"]
+    # A spreadsheet may have given a number decimals.
+    student, user = (re.sub(r"^(\d+)[.,]0+$", r"\1", cells[f]) for f in ("student", "lms_user_id"))
     numbered = _PARTICIPANT.fullmatch(cells["participant"])
     participant = numbered[2] if numbered else ""
     if is_canvas:  # Without a login, the id that Canvas's downloads give.

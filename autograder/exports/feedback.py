@@ -9,7 +9,7 @@ import nbformat
 
 from autograder.course.final import Final
 from autograder.errors import InputError
-from autograder.exports.matching import match_all, own_lms_id
+from autograder.exports.matching import match_all, moodle_number
 from autograder.exports.sheets import Filled, Sheet
 from autograder.report.student import student_report
 from autograder.submissions.naming import name_words
@@ -73,8 +73,7 @@ def _for_canvas(final: Final) -> Entry | None:
 
 def _for_moodle(final: Final, numbers: Mapping[str, str]) -> Entry | None:
     """Moodle splits at underscores: any name, the participant's or team's number, a plugin."""
-    is_from_moodle = any(tried.received.attempt.moodle_number for tried in final.attempts)
-    if not (number := (is_from_moodle and own_lms_id(final)) or numbers.get(final.student)):
+    if not (number := moodle_number(final) or numbers.get(final.student)):
         return None
     name = "-".join(name_words(final.name or final.student))[:60] or "student"
     return f"{name}_{number}_assignsubmission_file_{_PAGE}", student_report(final)

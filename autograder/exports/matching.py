@@ -50,12 +50,9 @@ def match_all(finals: list[Final], people: Mapping[int, Person]) -> list[RowMatc
     ]
 
 
-def own_lms_id(final: Final) -> str:
-    """Its id in the LMS, unless that is a number which Moodle gave out in another assignment."""
-    attempts = [tried.received.attempt for tried in final.attempts]
-    with_it = [attempt for attempt in attempts if attempt.lms_id == final.lms_id]
-    is_foreign = with_it and all(attempt.slot and attempt.moodle_number for attempt in with_it)
-    return "" if is_foreign else final.lms_id
+def moodle_number(final: Final) -> str:
+    is_from_moodle = any(tried.received.attempt.moodle_number for tried in final.attempts)
+    return final.lms_id if is_from_moodle else ""
 
 
 class _Rows:
@@ -75,15 +72,14 @@ class _Rows:
     def match(self, final: Final) -> RowMatch:
         if team := [row for row, own in self._people.items() if is_team(final.name, own.team)]:
             return RowMatch(tuple(team))
-        lms_id = own_lms_id(final)
         keys = [
-            ("id", lms_id),
+            ("id", final.lms_id),
             ("login", final.email),
             ("id", final.lms_user_id),
             ("login", final.lms_user_id),
         ]
         # An id from the LMS that isn't in its file means a student who left, not a namesake.
-        if not lms_id:
+        if not final.lms_id:
             keys += [(kind, final.student) for kind in ("login", "mailbox", "id")]
             keys += [("name", "".join(name_words(name))) for name in (final.name, final.student)]
         for kind, key in keys:
@@ -98,6 +94,9 @@ class _Rows:
                         f"has the id of {person.name!r}. Is this another assignment's worksheet?"
                     )
                     return RowMatch((), doubt)
+                is_other = person.id_is_per_assignment and final.lms_id != person.lms_id
+                if is_other and moodle_number(final):
+                    return RowMatch((), "has another id. Is this another assignment's worksheet?")
                 by_name = f"was matched to {person.name!r} by name alone"
                 return RowMatch((row,), by_name if kind == "name" else "")
         return RowMatch((), "has no row")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from autograder.course.final import Final
 from autograder.errors import InputError
-from autograder.exports.matching import Person, own_lms_id
+from autograder.exports.matching import Person, moodle_number
 from autograder.exports.points import readings
 from autograder.exports.sheets import Column, Sheet
 from autograder.exports.spreadsheet import as_number
@@ -20,8 +20,12 @@ _DOWNLOAD = "Use 'Download grading worksheet' on the assignment's page."
 
 
 def sheet(
-    template: Path | None, finals: list[Final], column: str | None, remembered: Mapping[str, str]
+    template: Path | None,
+    finals: list[Final],
+    column: str | None,
+    remembered: Mapping[str, str] | None = None,
 ) -> Sheet:
+    remembered = remembered or {}
     assignment, *others = sorted({final.assignment for final in finals})
     if others:
         raise InputError(
@@ -123,8 +127,7 @@ def _new_table(finals: list[Final]) -> Table:
     rows = tuple(
         (f"Participant {final.lms_id}", final.name, "", as_number(final.max_score), now)
         for final in finals
-        if own_lms_id(final).isdecimal()
-        if not any(tried.received.attempt.canvas_user for tried in final.attempts)
+        if moodle_number(final)
     )
     if not rows:
         raise InputError(

@@ -70,10 +70,10 @@ def export(
     if format == "csv":
         filled = _plain(finals)
     elif format in feedback.FORMATS:
-        sheet = moodle.sheet(template, handed_in, column, remembered or {}) if template else None
+        sheet = moodle.sheet(template, handed_in, column, remembered) if template else None
         archive, filled = feedback.archive(format, handed_in, sheet)
     else:
-        sheet = _SHEETS[format](template, handed_in, column, remembered or {})
+        sheet = _SHEETS[format](template, handed_in, column, remembered)
         filled = fill(sheet, handed_in)
         headings = {name: sheet.table.header[own.index] for name, own in sheet.columns.items()}
     if out:

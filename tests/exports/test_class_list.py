@@ -84,6 +84,11 @@ def test_a_doubtful_row_is_named(tmp_path, text, cause):
         read(tmp_path, text)
 
 
+def test_what_a_spreadsheet_or_a_chat_adds_is_no_part_of_the_class(tmp_path):
+    (member,) = read(tmp_path, "```\nid,lms_user_id\n12.0,4101.0\n```\n")
+    assert (member.student, member.lms_user_id) == ("12", "4101")
+
+
 def test_an_id_never_leaves_its_folder(tmp_path):
     (member,) = read(tmp_path, "id,name\n../one,Zoë One\n")
     assert "/" not in member.student and not member.student.startswith(".")

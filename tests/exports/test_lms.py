@@ -82,6 +82,8 @@ def test_addresses_on_the_worksheet_join_namesakes_assignments(term):
     second = {"Student One_31": 3, "Student One_32": 4}
     moodle(term, "second", second, "--times", "times.csv", week=2)
     assert term.scores(2) == {"student-one_7": 4, "student-one_8": 3}
+    grades, said = worksheet(term, f"{HEADER}\nParticipant 32,Student One,a@example.org,,,12,-\n")
+    assert grades == [""] and "another assignment's worksheet" in said
 
 
 def test_ids_that_a_course_has_for_each_assignment_keep_their_scores(term, monkeypatch):
