@@ -45,7 +45,7 @@ book: $(INSTALLED)
 
 # Needs chromium on PATH.
 test-site: book
-	"$(BIN)/pytest" -m site tests/book/test_site.py
+	"$(BIN)/pytest" -m site $(PYTEST_OPTIONS)
 
 # The second file is the first with CUDA's libraries added, which are too large for every install.
 LOCK := "$(BIN)/uv" pip compile pyproject.toml --quiet --universal --python-version 3.11 \

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 pytest_plugins = [
+    "tests.browsers",
     "tests.handouts",
     "tests.hosts",
     "tests.term",

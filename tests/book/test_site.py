@@ -3,7 +3,6 @@
 import functools
 import http.server
 import re
-import shutil
 import sys
 import threading
 from pathlib import Path
@@ -13,7 +12,6 @@ import nbclient
 import nbformat
 import pytest
 from bs4 import BeautifulSoup
-from playwright.sync_api import sync_playwright
 
 pytestmark = pytest.mark.site
 
@@ -24,13 +22,6 @@ PAGES = [
     f"{file.parent.name}/{file.stem}"
     for folder in ("book", "docs")
     for file in sorted(ROOT.glob(f"{folder}/*.md"))
-]
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
 ]
 LOG_NOISE = re.compile(
     r"^[IWEF]\d{4} \d\d:|\.cc:\d+\]|WARNING:(tensorflow|absl)|absl::InitializeLog|\w+Warning:|\x1b",
@@ -78,14 +69,6 @@ def address():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "these tests need `chromium` on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
 
 
 @pytest.fixture

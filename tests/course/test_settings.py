@@ -18,6 +18,8 @@ STEPS = "[{target = 1.5, points = 2}, {target = 4, points = 1}]"
 FILLED = re.sub(r"(?m)^# (?=\[|\S+ =)", "", SETTINGS_TEMPLATE)
 EXPECTED = AssignmentSettings(
     due=datetime(2026, 10, 3, 4, 59, tzinfo=UTC),
+    opens=datetime(2026, 9, 25, 14, tzinfo=UTC),
+    closes=datetime(2026, 10, 10, 4, 59, tzinfo=UTC),
     late_penalty_per_day=0.1,
     extensions={"student-01": timedelta(days=2), "student-02": timedelta(days=6, minutes=1021)},
     tasks={
@@ -97,6 +99,10 @@ def test_steps_are_plain_pairs(read):
         ("tasks.my_task", "tasks.zzz", "tasks.zzz is unknown.*my_task"),
         ("my_other_task", "My-Task", "repeats my_task"),
         ('"latest"', '"first"', 'counts: .* Write "latest" or "best"'),
+        ("2026-10-09 23:59", "2026-10-01", "closes is before due"),
+        ("2026-09-25 09:00", "2026-10-03", "due is before opens"),
+        ("per_day = 10", "per_day = 0", "not a number of attempts"),
+        ("leaderboard = true", "leaderboard = 'maybe'", "Write true or false"),
         ('counts = "latest"', "warnings = []", "warnings is unknown"),
         ("stretch = 5", f"steps = {STEPS}", "steps replaces target and speed_points"),
         (STEPS, f"{STEPS}\nstretch = 3", "below the target, 4"),

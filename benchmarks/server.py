@@ -1,0 +1,122 @@
+"""The hand-in server: one attempt when it is idle and warm, and then a class in one minute."""
+
+import argparse
+import csv
+import os
+import re
+import statistics
+import subprocess
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import requests
+
+from autograder.course.layout import Layout
+from autograder.course.store import Store
+from benchmarks.classes import MIXES, THIRD, command, write_class
+
+_POLL_SECONDS = 4
+"""As the page of a student who is far back in the queue."""
+
+
+def send(link: str, notebook: Path) -> tuple[float, dict[str, str]]:
+    start, files = time.perf_counter(), {"file": (notebook.name, notebook.read_bytes())}
+    reply = requests.post(f"{link}submit", files=files, headers={"Accept": "application/json"})
+    reply.raise_for_status()
+    return time.perf_counter() - start, reply.json()
+
+
+def verdict_seconds(link: str, notebook: Path) -> float:
+    """Of the whole command, as a student runs it."""
+    start = time.perf_counter()
+    subprocess.run(command("submit", notebook, "--to", link), check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def rush(students: list[tuple[str, Path]], server: psutil.Process, seconds: float) -> list[str]:
+    """Each opens the assignment's page, hands in, and watches the queue. Returns the receipts."""
+    start, over, replies = time.monotonic(), threading.Event(), []
+
+    def student(number: int) -> None:
+        link, notebook = students[number]
+        time.sleep(max(0, start + 60 * number / len(students) - time.monotonic()))
+        requests.get(f"{link}assignment", {"assignment": THIRD}).raise_for_status()
+        replies.append((*(sent := send(link, notebook)), time.monotonic() - start))
+        while not over.wait(_POLL_SECONDS):
+            if requests.get(link + sent[1]["status"]).json()["done"]:
+                return
+
+    with ThreadPoolExecutor(len(students)) as pool:
+        everyone = pool.map(student, range(len(students)))
+        while (elapsed := time.monotonic() - start) < seconds or len(replies) < len(students):
+            family = [server, *server.children(recursive=True)]
+            total = sum(_megabytes(process) for process in family)
+            print(f"{elapsed:4.0f} s: server {_megabytes(server):.0f} MB, all {total:.0f} MB")
+            time.sleep(20)
+            if elapsed > 10 * seconds:
+                break
+        over.set()
+        list(everyone)
+    waits = sorted(wait for wait, *_ in replies)
+    print(
+        f"{len(waits)} receipts in {max(when for *_, when in replies):.0f} s. Seconds to each: "
+        f"median {statistics.median(waits):.2f}, 95% {waits[int(0.95 * len(waits))]:.2f}, "
+        f"slowest {waits[-1]:.2f}."
+    )
+    return [receipt["receipt"] for _, receipt, _ in replies]
+
+
+def _megabytes(process: psutil.Process) -> float:
+    try:
+        return process.memory_full_info().pss / 2**20
+    except psutil.Error:
+        return 0
+
+
+def main(size: int, seconds: float, root: Path) -> None:
+    os.environ |= {"AUTOGRADER_CALIBRATIONS": str(root / "cal"), "XDG_CONFIG_HOME": str(root)}
+    kinds, course = len(MIXES[THIRD]), root / "course"
+    write_class(root / "class", THIRD, 1 + kinds + size)
+    notebooks = sorted(root.glob("class/*/*/*.ipynb"))
+    (root / "roster.csv").write_text("\n".join(["id", *(p.parts[-3] for p in notebooks)]))
+    log = root / "server.log"
+    bundle = command("bundle", "--course", course, "--assignment", THIRD, "--out", root / "a.zip")
+    subprocess.run(bundle, check=True, capture_output=True)
+    with log.open("w") as out:
+        server = psutil.Popen(command("serve", "--course", course, "--port", 0), stderr=out)
+    try:
+        while not (found := re.search(r"Listening at (\S+)\.", log.read_text())):
+            assert server.poll() is None, log.read_text()
+            time.sleep(0.2)
+        invite = "invite", root / "roster.csv", "--course", course, "--url", found[1]
+        subprocess.run(command(*invite, "--out", root / "l.csv"), check=True, capture_output=True)
+        links = [row["link"] for row in csv.DictReader((root / "l.csv").read_text().splitlines())]
+        students = list(zip(links, notebooks, strict=True))
+        print(f"The first attempt, with the calibration: {verdict_seconds(*students[0]):.1f} s")
+        for number, student in enumerate(students[1 : 1 + kinds], 1):
+            print(f"{verdict_seconds(*student):5.1f} s  {MIXES[THIRD][number % kinds]}")
+        receipts = rush(students[1 + kinds :], server, seconds)
+    finally:
+        server.kill()
+    subprocess.run(command("report", "--course", course), check=True, capture_output=True)
+    store = Store(Layout.read(course))
+    histories = [store.history(*key) for key in store.keys()]  # noqa: SIM118
+    stored = {received.receipt for history in histories for received in history.attempts}
+    print(f"Lost after kill -9: {len(set(receipts) - stored)}. Scores so far, by kind of notebook:")
+    for kind in range(kinds):
+        gradings = (history.grading(1) for history in histories[kind::kinds])
+        print(dict(Counter(own.result.score for own in gradings if own)), MIXES[THIRD][kind])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--students", type=int, default=300)
+    parser.add_argument("--seconds", type=float, default=240, help="How long to watch the server.")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        main(arguments.students, arguments.seconds, Path(folder))
