@@ -20,9 +20,6 @@ from autograder.course.layout import Layout
 from autograder.course.store import Store
 from benchmarks.classes import MIXES, THIRD, command, write_class
 
-_POLL_SECONDS = 4
-"""As the page of a student who is far back in the queue."""
-
 
 def send(link: str, notebook: Path) -> tuple[float, dict[str, str]]:
     start, files = time.perf_counter(), {"file": (notebook.name, notebook.read_bytes())}
@@ -47,8 +44,8 @@ def rush(students: list[tuple[str, Path]], server: psutil.Process, seconds: floa
         time.sleep(max(0, start + 60 * number / len(students) - time.monotonic()))
         requests.get(f"{link}assignment", {"assignment": THIRD}).raise_for_status()
         replies.append((*(sent := send(link, notebook)), time.monotonic() - start))
-        while not over.wait(_POLL_SECONDS):
-            if requests.get(link + sent[1]["status"]).json()["done"]:
+        while not (status := requests.get(link + sent[1]["status"]).json())["done"]:
+            if over.wait(status["ask_again"]):
                 return
 
     with ThreadPoolExecutor(len(students)) as pool:

@@ -63,12 +63,13 @@ class Scoring:
         return list(_with_unmatched(finals))
 
     def some(self, keys: Collection[Key], restore: bool) -> list[Final]:
-        finals = []
-        for student, assignment in keys:
-            entries = self._entries(api.SubmittedAssignment.student_id == student)
-            entry = next((e for e in entries if e.assignment.name == assignment), None)
-            finals.append(self.one((student, assignment), entry, restore))
-        return finals
+        row = api.SubmittedAssignment
+        entries = self._entries(
+            row.student_id.in_({student for student, _ in keys}),
+            row.assignment.has(api.Assignment.name.in_({assignment for _, assignment in keys})),
+        )
+        found = {(entry.student_id, entry.assignment.name): entry for entry in entries}
+        return [self.one(key, found.get(key), restore) for key in dict.fromkeys(keys)]
 
     def _entries(self, *conditions: object) -> list[api.SubmittedAssignment]:
         notebooks, row = selectinload(api.SubmittedAssignment.notebooks), api.SubmittedNotebook

@@ -18,7 +18,6 @@ from autograder.files import read_bytes, too_large
 from autograder.report.wording import points
 from autograder.results import QUEUED, Status, SubmissionResult, for_a_student
 
-POLL_SECONDS = 0.5
 _MOST_MISSES = 240
 _LINK = re.compile(r"(https?://[^\s/?#@]+(?:/[^\s?#]*)?/for/[0-9a-f]{32})(?:[/?#.,]\S*)?")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -125,7 +124,7 @@ def _wait(link: str, page: str, say: Say) -> None:
             return
         if status["text"] != said:
             say(said := status["text"])
-        time.sleep(POLL_SECONDS * (6 if status.get("place", 0) > 3 else 1))
+        time.sleep(status.get("ask_again", 1))
 
 
 def summary(document: dict[str, Any]) -> Iterator[str]:

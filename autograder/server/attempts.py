@@ -17,6 +17,11 @@ class Progress:
     text: str
     place: int = 0
 
+    @property
+    def ask_again(self) -> float:
+        """Seconds. A long queue that asked often would take time from its own grading."""
+        return min(0.5 + self.place / 4, 20)
+
 
 def progress(offer: Offer, history: History, received: Received, queue: Queue) -> Progress:
     if received.attempt.refusal or history.grading(received.number):

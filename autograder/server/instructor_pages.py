@@ -1,13 +1,15 @@
 """The instructor's pages. They only read: `decisions` has what their forms do."""
 
 import shutil
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from starlette.responses import HTMLResponse, Response
 
 from autograder.course.directory import Course
-from autograder.course.final import Final
+from autograder.course.final import Final, ToDo
+from autograder.course.scores import Key
 from autograder.errors import InputError
 from autograder.likeness.flags import alike_page, gather
 from autograder.notebooks.records import grade_id
@@ -34,22 +36,38 @@ def queue(visit: Visit) -> Response:
     return visit.page("queue.html", **_queue(visit))
 
 
+def _to_do(visit: Visit, keys: Sequence[Key]) -> Iterator[tuple[str, str, str, ToDo]]:
+    """By student, name and assignment. What the server itself has yet to grade is left out."""
+    for final in visit.site.office.finals(keys):
+        if not (final.is_waiting and final.assignment in visit.site.offers.all):
+            for item in (item for item in final.to_do if item.remedy):
+                yield final.student, final.name, final.assignment, item
+
+
+def next_to_do(visit: Visit) -> Response:
+    student, assignment = visit.asked("student"), visit.asked("assignment")
+    keys = [key for key in visit.site.office.store.keys() if key[1] == assignment]  # noqa: SIM118
+    others = sorted((key for key in keys if key[0] != student), key=lambda key: key[0] < student)
+    if found := next(_to_do(visit, others), None):
+        return visit.redirect("work", assignment=assignment, student=found[0])
+    return visit.redirect("./", assignment=assignment)
+
+
 def home(visit: Visit) -> Response:
-    office, offers = visit.site.office, visit.site.offers
+    office, offers, only = visit.site.office, visit.site.offers, visit.asked("assignment")
     offers.refresh()
     to_do, everyone, problem = [], [], ""
     try:
         everyone = office.do(Course.everyone)
-        for final in office.finals(list(office.store.keys())):
-            if not (final.is_waiting and final.assignment in offers.all):
-                items = [item for item in final.to_do if item.remedy]
-                to_do += [(final.student, final.name, final.assignment, own) for own in items]
+        keys = [key for key in office.store.keys() if only in ("", key[1])]  # noqa: SIM118
+        to_do = list(_to_do(visit, keys))
     except InputError as error:
         problem = str(error)
     return visit.page(
         "desk.html",
         to_do=sorted(to_do, key=lambda entry: not entry[-1].holds),
         problem=problem,
+        only=only,
         offers=offers,
         now=datetime.now(UTC),
         students=sorted({student for student, _ in everyone}),
@@ -103,6 +121,7 @@ PAGES = {
     ("GET", "queue"): queue,
     ("GET", "report"): report,
     ("GET", "alike"): alike,
+    ("GET", "next"): next_to_do,
     ("GET", "work"): work,
     ("GET", "file"): students_file,
     ("POST", "decide"): decisions.decide,

@@ -23,7 +23,7 @@ if (progress) {
     const status = await (await fetch(progress.dataset.status)).json();
     if (status.done) return location.reload();
     if (progress.textContent !== status.text) progress.textContent = status.text;
-    return status.place > 3 ? 4 : 1;
+    return status.ask_again;
   }, 0.5);
 }
 

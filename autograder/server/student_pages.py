@@ -107,7 +107,7 @@ def own_file(visit: Visit) -> Response:
 def status(visit: Visit) -> Response:
     offer, history, received = _attempt(visit)
     progress = attempts.progress(offer, history, received, visit.site.grader.queue)
-    return JSONResponse(vars(progress))
+    return JSONResponse({**vars(progress), "ask_again": progress.ask_again})
 
 
 def result(visit: Visit) -> Response:

@@ -142,6 +142,16 @@ def test_a_class_is_graded_once_though_a_job_is_cancelled(slurm, term, jobs):
 
 
 @pytest.mark.slurm
+def test_the_server_starts_a_job_for_an_upload_and_ends_it_when_it_stops(slurm, hosted):
+    options = "--slurm", "--coordinator", "127.0.0.1", "--jobs", 1
+    server = hosted.start(*options, module="autograder")
+    assert not queue()
+    assert server.graded("ann")["score"] == 10 and queue()
+    server.stop()
+    eventually(lambda: not queue())
+
+
+@pytest.mark.slurm
 def test_a_job_grades_on_the_card_that_slurm_gives_it(slurm, term, driver):
     (term.root / "sitecustomize.py").write_text(
         "import sys\nif {'worker', 'autograder.sandbox.server'} & set(sys.orig_argv):\n"

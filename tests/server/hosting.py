@@ -104,7 +104,6 @@ class Hosted:
 def hosted(term, monkeypatch):
     """Not yet started."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(term.root / "config"))
-    monkeypatch.setattr("autograder.handin.client.POLL_SECONDS", 0.05)
     made = Hosted(term)
     yield made
     made.stop()

@@ -8,7 +8,7 @@ import random
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
@@ -23,7 +23,7 @@ from autograder.server import instructor_pages, student_pages
 from autograder.server.links import Person
 from autograder.server.serving import open_site
 from autograder.server.uploads import Refused
-from tests.classroom import eventually, listening
+from tests.classroom import command, eventually, listening
 from tests.server.hosting import JSON
 from tests.server.test_students import WEEK
 
@@ -200,6 +200,27 @@ def test_real_runners_grade_come_back_after_a_crash_and_end_with_the_server(host
             return process.status() != psutil.STATUS_ZOMBIE
 
     eventually(lambda: not any(map(is_alive, family)))
+
+
+def test_a_clusters_runner_is_waited_for_and_tells_its_progress(hosted):
+    with ExitStack() as stack:
+
+        def start(*arguments):
+            process = subprocess.Popen(command(*arguments), text=True, stderr=subprocess.PIPE)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process
+
+        said = start("scheduler", "tcp://127.0.0.1:0").stderr
+        address = next(line for line in said if "Listening" in line).split()[-1].rstrip(".")
+        server = hosted.start("--scheduler", address, module="autograder")
+        slow = "import time\ndef second_1(n): return time.sleep(1) or 42"
+        receipt = server.send("ann", 42, slow)
+        assert server.status(receipt)["place"] == 1
+        start("worker", address, "--device", "cpu")
+        eventually(lambda: "Grading task 1 of 2" in server.status(receipt)["text"])
+        assert server.result(receipt)["score"] == 10
+        server.stop()
 
 
 def test_https(hosted, monkeypatch):

@@ -30,6 +30,17 @@ def test_a_review_is_settled_and_a_written_answer_graded(server):
     assert "11.5" in server.text("instructor", "report")
 
 
+def test_next_leads_through_those_who_wait_for_a_person(server):
+    server.graded("ann", why="Yes."), server.graded("bob"), server.graded("cy", -1)
+
+    def after(student):
+        return server.get("instructor", "next", student=student, **WEEK).url.rpartition("&")[2]
+
+    assert (after("ann"), after("cy")) == ("student=cy", "student=ann")
+    server.term.by_hand("ann", "why", 1)
+    assert after("cy").endswith("/?assignment=week-1")
+
+
 def test_a_grade_for_an_attempt_that_no_longer_counts_is_refused(server):
     server.graded("ann", 1, why="One."), server.graded("ann", 2, why="Two.")
     refusal = server.decide("ann", "mark", cell="week-1/why", attempt=1, score=2)
