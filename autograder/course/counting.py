@@ -1,7 +1,7 @@
 """Which of a student's attempts counts. This only reads."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from autograder.course.history import History, Received
 from autograder.course.lateness import Deadline
@@ -19,6 +19,18 @@ class Choice:
     """Attempts that were handed in for another assignment, and so were left out."""
     waiting: bool = False
     """An attempt that matters has no result yet."""
+    beaten: tuple[Received, ...] = ()
+    """The others that could have been the best."""
+
+
+@dataclass(frozen=True)
+class ByHand:
+    """What a person has entered, and what stays in force whichever attempt counts."""
+
+    written: float = 0.0
+    """The points for written answers, and extra credit."""
+    tasks: Mapping[str, float] = field(default_factory=dict)
+    """By task, a score that replaces the automatic one."""
 
 
 def settled_tasks(history: History, number: int) -> tuple[TaskResult, ...]:
@@ -33,9 +45,8 @@ def settled_tasks(history: History, number: int) -> tuple[TaskResult, ...]:
 
 
 def choose(
-    history: History, policy: str | None, deadline: Deadline, written: float = 0.0
+    history: History, policy: str | None, deadline: Deadline, by_hand: ByHand | None = None
 ) -> Choice:
-    """`written` are the points that any attempt gets, and that a late penalty takes a share of."""
     policy = policy or ("best" if any(r.receipt for r in history.attempts) else "latest")
     pick = history.decisions.pick
     picked = history.find(pick.attempt) if pick else None
@@ -57,7 +68,9 @@ def choose(
         usable = filed or readable
         worked = [r for r in usable if r.attempt.answers or r is picked] or usable
         if policy == "best":
-            choice = _best(worked, history, deadline, written)
+            choice = _best(worked, history, deadline, by_hand or ByHand())
+            if pick:
+                choice = replace(choice, why=f"{choice.why}, from the instructor's pick on")
         else:
             choice = _latest(worked, history)
         others = [r for r in pool if r.attempt.refusal and r is not picked]
@@ -116,21 +129,28 @@ def _latest(attempts: Sequence[Received], history: History) -> Choice:
 
 
 def _best(
-    attempts: Sequence[Received], history: History, deadline: Deadline, written: float
+    attempts: Sequence[Received], history: History, deadline: Deadline, by_hand: ByHand
 ) -> Choice:
     """A task under review counts in full here, so that it is looked at if it can matter."""
 
-    def worth(received: Received) -> tuple[float, bool, int]:
+    def worth(received: Received) -> tuple[float, bool, int, int]:
+        given = {**by_hand.tasks, **history.decisions.settled.get(received.number, {})}
         tasks = settled_tasks(history, received.number)
-        most = written + sum(task.max_score if task.needs_review else task.score for task in tasks)
+        scores = (given.get(t.id, t.max_score if t.needs_review else t.score) for t in tasks)
+        most = by_hand.written + sum(scores)
         lateness = deadline.lateness_of(received, history)
         after_penalty = round(most - (deadline.penalty(most, lateness) or 0.0), 6)
-        return after_penalty, not any(task.needs_review for task in tasks), -lateness.days
+        is_settled = not any(task.needs_review for task in tasks)
+        return after_penalty, is_settled, -lateness.days, len(received.attempt.written)
 
     top = max(map(worth, attempts))
     chosen = _latest([a for a in attempts if worth(a) == top], history).received
     waiting = any(history.grading(received.number) is None for received in attempts)
-    return Choice(chosen, "it has the best score after any late penalty", waiting=waiting)
+    why, beaten = (
+        "it has the best score after any late penalty",
+        (a for a in attempts if a is not chosen),
+    )
+    return Choice(chosen, why, waiting=waiting, beaten=tuple(beaten))
 
 
 def _doubt(choice: Choice, refused: Sequence[Received], policy: str) -> str:

@@ -212,6 +212,7 @@ def _logging_to(path: Path) -> Iterator[None]:
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     _log.setLevel(logging.INFO)
     _log.propagate = False
+    logging.raiseExceptions = False  # On a full disk, closing the log raises the error once.
     _log.addHandler(handler)
     try:
         yield

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from autograder.course.counting import Choice, settled_tasks
+from autograder.course.counting import ByHand, Choice, settled_tasks
 from autograder.course.history import History, Received
 from autograder.course.lateness import Deadline, Lateness
 from autograder.results import SET_BY_HAND, Status, SubmissionResult, TaskResult
@@ -29,6 +29,10 @@ class Mark:
     manual: float | None = None
     extra: float = 0.0
     flagged: bool = False
+
+    @property
+    def id(self) -> str:
+        return f"{self.notebook}/{self.cell}"
 
     @property
     def score(self) -> float:
@@ -56,10 +60,13 @@ class Marks:
         """What manual grades and extra credit add to the automatic scores."""
         return round(sum(mark.score - (mark.auto or 0.0) for mark in self.cells), 6)
 
-    @property
-    def written(self) -> float:
-        """The points for written answers, and extra credit. They stay whichever attempt counts."""
-        return sum(mark.score if mark.by_hand else mark.extra for mark in self.cells)
+    def staying(self, tasks: Sequence[TaskResult]) -> ByHand:
+        """`tasks` are the ones that it shows. A score that settles a review doesn't stay."""
+        decided = {task.id for task in tasks if not task.needs_review}
+        return ByHand(
+            sum(mark.score if mark.by_hand else mark.extra for mark in self.cells),
+            {m.task: m.manual for m in self.cells if m.task in decided and m.manual is not None},
+        )
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,7 @@ class Final:
     course: str = "COURSE"
     """The course directory, for the commands that the to-do list gives."""
     name: str = ""
+    name_in_download: str = ""
     email: str = ""
     lms_id: str = ""
     """From the download of this assignment. Moodle's differ from one assignment to the next."""
@@ -223,6 +231,8 @@ def _to_do(final: Final, history: History, choice: Choice | None, refused: bool)
         return
     grading = choice and history.grading(choice.received.number)
     yield from _about_marks(final, grading.result if grading else None)
+    if choice:
+        yield from _about_beaten(final, history, choice)
     if final.lateness.only_marked:
         yield ToDo(
             "It is late, but how late is not known. It counts as one day, or as "
@@ -237,6 +247,8 @@ def _about_attempts(final: Final, choice: Choice, refused: bool) -> Iterator[ToD
     confirm = _command("pick", final, "--attempt", chosen.number)
     if choice.waiting:
         remedy = f"Run the same `autograder grade` again, or {_command('regrade', final)}."
+        if final.attempts[-1].received.receipt:
+            remedy = "Wait for the server, or start `autograder serve` if it isn't running."
         yield ToDo("Grading has not finished.", remedy, holds=True)
     elif refused:
         remedy = "Ask the student for another file, or enter a zero in the LMS yourself."
@@ -255,6 +267,34 @@ def _about_attempts(final: Final, choice: Choice, refused: bool) -> Iterator[ToD
             f"Review it. To count it as late work, run {pick}. "
             f"To keep attempt {chosen.number}, pick that one.",
         )
+
+
+def _about_beaten(final: Final, history: History, choice: Choice) -> Iterator[ToDo]:
+    """Points that another attempt may deserve, and that only a person can give."""
+    for mark in final.marks.cells:
+        others = list(reversed(choice.beaten))
+        if mark.by_hand and mark.manual is None and mark.auto == 0:
+            if other := next((r for r in others if mark.id in r.attempt.written), None):
+                yield ToDo(
+                    f"The attempt that counts has no answer to {mark.cell}, but attempt "
+                    f"{other.number} has one. It has yet to be graded by hand.",
+                    f"Read it there. Give {mark.cell} its points, or 0, {_FORMGRADER}.",
+                )
+        elif mark.task and mark.manual is not None:
+            most = max(mark.manual, mark.auto or 0.0)
+            better = (
+                (other.number, task.score)
+                for other in others
+                for task in settled_tasks(history, other.number)
+                if choice.received.is_before(other) and task.id == mark.task and task.score > most
+            )
+            if found := next(better, None):
+                yield ToDo(
+                    f"Attempt {found[0]} earns {found[1]:g} for {mark.task}, but the instructor's "
+                    f"score of {mark.manual:g} is in force.",
+                    f"Clear the score of {mark.cell} {_FORMGRADER}, or keep it with "
+                    f"{_command('pick', final, '--attempt', choice.received.number)}.",
+                )
 
 
 def _about_marks(final: Final, result: SubmissionResult | None) -> Iterator[ToDo]:

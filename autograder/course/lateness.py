@@ -49,6 +49,8 @@ class Deadline:
         if own.submitted_at:
             return self.lateness(own.submitted_at, own.marked_late)
         earlier = [other.attempt for other in history.attempts if other.is_before(received)]
+        if own.upload:  # Canvas's own mark says more than the order in which we found the work.
+            earlier = [other for other in earlier if other.is_before(own)]
         time = max((a.submitted_at for a in earlier if a.submitted_at), default=None)
         marked = own.marked_late or (not own.upload and any(a.marked_late for a in earlier))
         # A late mark from another assignment's download is about that one's due date.

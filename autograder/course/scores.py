@@ -28,9 +28,9 @@ Key = tuple[str, str]
 
 def names_of(final: Final) -> set[str]:
     """All that an extension may call a student."""
-    in_download = final.lms_id and from_lms(final.name, final.lms_id).id
-    names = (final.student, final.name, final.lms_id, final.lms_user_id, in_download)
-    return {name.casefold() for name in names if name}
+    in_download = final.lms_id and from_lms(final.name_in_download, final.lms_id).id
+    ids = (final.student, final.lms_id, final.lms_user_id, in_download)
+    return {name.casefold() for name in (*ids, final.name, final.name_in_download) if name}
 
 
 class Scoring:
@@ -90,8 +90,8 @@ class Scoring:
                 before = shown = _as_found(shown, entry, marks)
             if marks and not marks.foreign:
                 history = self._keep_settlements(history, shown, marks)
-            written = marks.written if marks else 0.0
-            choice = choose(history, self._settings.of(key[1]).counts, blank.deadline, written)
+            by_hand = marks.staying(_tasks(history, shown)) if marks else None
+            choice = choose(history, self._settings.of(key[1]).counts, blank.deadline, by_hand)
             number = choice.received.number
             wanted = replace(shown, attempt=number, grading=len(history.gradings[number]))
             is_lost = entry is None or (restore and marks and marks.foreign)
@@ -117,12 +117,16 @@ class Scoring:
             0.0,
             course=str(self._layout.root),
             name=history.name,
+            name_in_download=history.name,
             lms_id=history.lms_id,
         )
         if known := self._session.get(api.Student, history.student):
             name = " ".join(filter(None, [known.first_name, known.last_name]))
             email, lms_user_id = known.email or "", known.lms_user_id or ""
-            blank = replace(blank, name=blank.name or name, email=email, lms_user_id=lms_user_id)
+            # Canvas's file names have it as one word, such as "leeann".
+            is_better = known.first_name and any(r.attempt.canvas_user for r in history.attempts)
+            name = name if is_better else blank.name or name
+            blank = replace(blank, name=name, email=email, lms_user_id=lms_user_id)
         if row := self._assignments.get(history.assignment):
             deadline = self._deadlines.of(history, names_of(blank), row, entry)
             return replace(blank, max_score=row.max_score, deadline=deadline)
@@ -186,6 +190,8 @@ class Scoring:
                 for page in self._layout.feedback(final.student, final.assignment).glob("*.html"):
                     replaced.remove(self._layout.root, page)
                 yield _change(history, before, after, final)
+            elif before.score is not None and before.held > after.held:
+                yield f"No longer held back: {final.label} has {before.score:g}, as before."
             if after != self._store.shown(history):
                 self._store.note_shown(history, after)
         self._deadlines.remember(for_everyone=self._is_whole)

@@ -81,7 +81,8 @@ class _Rows:
         # An id from the LMS that isn't in its file means a student who left, not a namesake.
         if not final.lms_id:
             keys += [(kind, final.student) for kind in ("login", "mailbox", "id")]
-            keys += [("name", "".join(name_words(name))) for name in (final.name, final.student)]
+            names = (final.name_in_download or final.name, final.student)
+            keys += [("name", "".join(name_words(name))) for name in names]
         for kind, key in keys:
             rows = self._index.get((kind, identifier(key)), set()) if key else set()
             if len(rows) > 1:

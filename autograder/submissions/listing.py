@@ -93,6 +93,10 @@ def is_named_notebook(name: str) -> bool:
     return re.search(r"\.ipynb(\.txt|\.json)?\s*$", name, re.IGNORECASE) is not None
 
 
+def is_litter(name: str) -> bool:
+    return _LITTER.fullmatch(name) is not None
+
+
 def is_zip(name: str) -> bool:
     return name.lower().endswith(".zip")
 
@@ -123,7 +127,7 @@ def _starts_as_zip(path: Path) -> bool:
 
 
 def _is_wanted(parts: tuple[str, ...]) -> bool:
-    return not any(_LITTER.fullmatch(part) for part in parts)
+    return not any(map(is_litter, parts))
 
 
 def _entries(above: tuple[str, ...], members: list[Member]) -> list[File]:
@@ -159,7 +163,7 @@ def _list_folder(source: Path) -> list[File]:
             continue
         for name, mode in found:
             parts = (*above, printable(name))
-            if _LITTER.fullmatch(name):
+            if is_litter(name):
                 continue
             if stat.S_ISLNK(mode):
                 entries.append(File(parts, problem="is a link, and links are not followed"))

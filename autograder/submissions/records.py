@@ -28,6 +28,8 @@ class Attempt:
     """A digest of those files and of all code and text, whatever its comments and layout."""
     answers: str = ""
     """A digest of the answers, without scratch work. Empty for a blank handout."""
+    written: tuple[str, ...] = ()
+    """The answered cells that a person grades, each as `notebook/cell`."""
     refusal: str = ""
     """Why there is nothing to grade."""
     may_be_final: bool = False
@@ -72,6 +74,7 @@ class Attempt:
             files=files,
             work=digest([own.everything for own in work], files),
             answers=digest(answers) if any(answers) else "",
+            written=tuple(cell for own in work for cell in own.written),
         )
 
     def is_before(self, other: "Attempt") -> bool:

@@ -263,3 +263,36 @@ def test_code_that_is_very_deeply_nested_stops_nobody(term):
     files = {f"s{n}.ipynb": term.notebook(second=f"x = {'1+' * n}1") for n in (1, 600, 900, 9000)}
     term.grade(term.download("a", files))
     assert set(term.scores().values()) == {6}
+
+
+def test_under_best_a_late_retry_never_costs_a_task_that_was_scored_by_hand(term):
+    term.write("course/course.toml", f'counts = "best"\n{RULES}')
+    term.grade(term.download("a", {"ann_1_500_w.ipynb": term.notebook(0, 0)}))
+    term.by_hand("ann_1", "check_second_1", 4)
+    term.grade(term.download("b", {"ann_LATE_1_600_w.ipynb": term.notebook(0, 4)}))
+    assert term.scores() == {"ann_1": 4}
+    term.by_hand("ann_1", "check_second_1", 2)
+    assert "Attempt 2 earns 4 for second_1" in term.rows()["ann_1"]["note"]
+    term.by_hand("ann_1", "check_second_1", None)
+    assert term.scores() == {"ann_1": 3.6} and "earns" not in term.rows()["ann_1"]["note"]
+
+
+def test_under_best_a_written_answer_in_another_attempt_is_not_lost(term):
+    term.write("course/course.toml", 'counts = "best"')
+    files = {"ann_1_500_w.ipynb": term.notebook(why="So."), "ann_1_600_w.ipynb": term.notebook()}
+    files |= {
+        "bob_2_501_w.ipynb": term.notebook(1, why="So."),
+        "bob_2_601_w.ipynb": term.notebook(),
+    }
+    term.grade(term.download("a", files))
+    assert "2 points have yet to be graded" in term.rows()["ann_1"]["note"]
+    assert "no answer to why, but attempt 1 has one" in term.rows()["bob_2"]["note"]
+    term.by_hand("bob_2", "why", 2)
+    assert term.scores()["bob_2"] == 12 and not term.rows()["bob_2"]["note"]
+
+
+def test_a_score_that_comes_back_from_review_is_told(term):
+    term.grade(term.download("a", {"ann_1_500_w.ipynb": term.notebook()}))
+    held = term.grade(term.download("b", {"ann_1_600_week-1.ipynb": '{"cells": ['}))
+    assert "from 10 to held back" in held.stderr
+    assert "has 10, as before" in term.run("pick", "ann_1", "--attempt", "1").stderr
