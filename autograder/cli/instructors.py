@@ -90,6 +90,11 @@ def bundle(
             write_bundle(out, [(f, plan.release) for f, plan in zip(folders, plans, strict=True)])
             for plan in plans:
                 opened.release(plan.id)
+            if at_once := [plan.id for plan in plans if not opened.settings.of(plan.id).opens]:
+                opened.say(
+                    f"Open on the hand-in server, if you run it: {', '.join(at_once)}. "
+                    "An `opens` date in course.toml hides an assignment until then."
+                )
     else:
         plans = [plan_assignment(folder) for folder in folders if folder.private]
         write_bundle(out, as_published(folders))

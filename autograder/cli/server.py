@@ -50,13 +50,20 @@ def revoke(
     instructor: Annotated[bool, Option("--instructor", help="It is an instructor.")] = False,
 ) -> None:
     """End all of one person's links at once. Their attempts and scores stay."""
+    from autograder.course.gradebook.database import storage_errors
     from autograder.server.links import Links
 
     if not (course / "links.json").exists():
         raise InputError(f"Nobody has been invited to {course}.")
-    if not (count := Links(course).revoke(who, instructor)):
-        role = "instructor" if instructor else "student"
-        raise InputError(f"No {role} called {who!r} has a link.")
+    with storage_errors(course):
+        count = Links(course).revoke(who, instructor)
+    if not count:
+        role, hint = (
+            ("instructor", "")
+            if instructor
+            else ("student", " For an instructor, add --instructor.")
+        )
+        raise InputError(f"No {role} called {who!r} has a link.{hint}")
     print(printable(f"Links of {who} that no longer work: {count}. `invite` makes a new one."))
 
 

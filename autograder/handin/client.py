@@ -142,3 +142,4 @@ def summary(document: dict[str, Any]) -> Iterator[str]:
             f"Attempt {own['attempt_that_counts']} counts. With grades by hand and any late "
             f"penalty, your score is {score}."
         )
+        yield from own["notes"]

@@ -69,6 +69,8 @@ def document(offer: Offer, history: History, received: Received, final: Final | 
     (own,) = whole["submissions"]
     if not (received.attempt.refusal or history.grading(received.number)):
         own |= {"status": QUEUED, "max_score": offer.plan.max_score if offer.plan else 0.0}
+    to_do = final.to_do if final and final.score is not None else ()
+    own["notes"] = [item.cause for item in to_do if item.tell_student]
     counting = final.result.attempt if final and final.result else None
     own |= {"receipt": received.receipt, "attempt_that_counts": counting}
     return whole

@@ -37,7 +37,7 @@ def _pick(visit: Visit, course: Course, final: Final, form: Form) -> None:
 def _mark(visit: Visit, course: Course, final: Final, form: Form) -> None:
     if final.is_waiting or form.get("attempt") != str(final.result and final.result.attempt):
         raise InputError("The student has handed in again. Reload their page, and look once more.")
-    marks = {f"{mark.notebook}/{mark.cell}": mark for mark in final.marks.cells}
+    marks = {mark.id: mark for mark in final.marks.cells}
     if not (mark := marks.get(form.get("cell", ""))):
         raise not_found()
     score = spellings.points(text) if (text := form.get("score", "").strip()) else None

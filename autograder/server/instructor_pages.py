@@ -9,6 +9,7 @@ from starlette.responses import HTMLResponse, Response
 
 from autograder.course.directory import Course
 from autograder.course.final import Final, ToDo
+from autograder.course.history import History
 from autograder.course.scores import Key
 from autograder.errors import InputError
 from autograder.likeness.flags import alike_page, gather
@@ -79,7 +80,7 @@ def home(visit: Visit) -> Response:
 def report(visit: Visit) -> Response:
     office, only = visit.site.office, visit.asked("assignment")
     keys = [key for key in office.do(Course.everyone) if only in ("", key[1])]
-    return _with_way_back(class_report(office.finals(keys), link=_work_address))
+    return _with_way_back(class_report(office.finals(keys), link=_work_address, remedies=False))
 
 
 def alike(visit: Visit) -> Response:
@@ -89,29 +90,48 @@ def alike(visit: Visit) -> Response:
     return _with_way_back(alike_page(office.do(lambda course: gather(course, assignment))))
 
 
+def _answers(course: Course, history: History, number: int) -> dict[tuple[str, str | None], str]:
+    handed_in = course.store.notebooks(history, number)
+    notebooks = course.sources.restored(history.assignment, handed_in) if handed_in else {}
+    return {
+        (name, grade_id(cell)): cell.source
+        for name, notebook in notebooks.items()
+        for cell in notebook.cells
+        if cell.metadata.get("nbgrader", {}).get("solution")
+    }
+
+
 def work(visit: Visit) -> Response:
     def read(course: Course) -> dict[str, Any]:
         (final,) = course.finals([key := decisions.key_of(visit, course)])
         history, number = course.store.history(*key), final.result and final.result.attempt
-        handed_in = course.store.notebooks(history, number) if number else {}
-        notebooks = course.sources.restored(key[1], handed_in) if handed_in else {}
-        answers = {
-            (name, grade_id(cell)): cell.source
-            for name, notebook in notebooks.items()
-            for cell in notebook.cells
-            if cell.metadata.get("nbgrader", {}).get("solution")
+        answers = _answers(course, history, number) if number else {}
+        last_with = {cell: r.number for r in history.attempts for cell in r.attempt.written}
+        elsewhere = {
+            mark.id: (other, _answers(course, history, other).get((mark.notebook, mark.cell), ""))
+            for mark in final.marks.cells
+            if mark.auto == 0 and (other := last_with.get(mark.id))
         }
         files = {r.number: course.store.files(history, r.number) for r in history.attempts}
-        return {"final": final, "history": history, "answers": answers, "files": files}
+        return {
+            "final": final,
+            "history": history,
+            "answers": answers,
+            "elsewhere": elsewhere,
+            "files": files,
+        }
 
-    return visit.page("work.html", saved=visit.asked("saved"), **visit.site.office.do(read))
+    zone = visit.site.offers.settings.time_zone
+    return visit.page(
+        "work.html", saved=visit.asked("saved"), zone=zone, **visit.site.office.do(read)
+    )
 
 
 def students_file(visit: Visit) -> Response:
     store = visit.site.office.store
     history = store.history(*visit.site.office.do(lambda course: decisions.key_of(visit, course)))
-    files = store.files(history, history.number_of(visit.asked("attempt")))
-    if path := files.get(visit.asked("name")):
+    own = [r.number for r in history.attempts if str(r.number) == visit.asked("attempt")]
+    if path := own and store.files(history, own[0]).get(visit.asked("name")):
         return download(path.name, path.read_bytes())
     raise not_found()
 

@@ -78,6 +78,9 @@ class Links:
         """A new link for each. Their earlier ones keep working."""
         tokens = [secrets.token_hex(16) for _ in people]
         with self._changing() as links:
+            renewed = {(person.id, person.is_instructor): person for person in people}
+            for key, own in links.items():
+                links[key] = renewed.get((own.id, own.is_instructor), own)
             links.update(zip(map(_hashed, tokens), people, strict=True))
         return [f"{url}{PREFIX}/{token}/" for token in tokens]
 

@@ -17,6 +17,7 @@ from autograder.assignments.catalog import Catalog
 from autograder.assignments.plans import AssignmentPlan
 from autograder.authoring.bundle import bundle_of
 from autograder.course.directory import Course
+from autograder.course.final import Final
 from autograder.course.history import History
 from autograder.course.settings import SETTINGS_FILE, AssignmentSettings, Settings
 from autograder.errors import InputError
@@ -57,9 +58,18 @@ class Terms:
     """When there will be one again, if none is left."""
 
     @classmethod
-    def of(cls, offer: Offer, person: Person, history: History, now: datetime) -> "Terms":
+    def of(
+        cls,
+        offer: Offer,
+        person: Person,
+        history: History,
+        now: datetime,
+        final: Final | None = None,
+    ) -> "Terms":
+        """Only `final` knows of an extension from formgrader, or under a name in the gradebook."""
         rules, most = offer.rules, offer.rules.attempts_per_day or 1
-        more = rules.extension_of(person.names, history.decisions.extension) or timedelta()
+        listed = rules.extension_of(person.names, history.decisions.extension)
+        more = (final and final.deadline.extension) or listed or timedelta()
         due, closes = (date and date + more for date in (rules.due, rules.closes))
         today = sorted(r.found_at for r in history.attempts if r.receipt and r.found_at > now - DAY)
         left = max(0, most - len(today))
@@ -113,7 +123,9 @@ class Offers:
         layout = self._office.layout
         ordinary = (p for o in self.all.values() if not o.plan for p in self._source_of(o.id))
         marks = (*layout.released.glob("[!.]*"), *layout.installed.glob("[!.]*"))
-        return _stamps([layout.root / SETTINGS_FILE, *marks, *ordinary])
+        places = (p for id in self.problems for p in (self._solutions / id, layout.release(id)))
+        broken = (path for place in places if place.is_dir() for path in files_in(place).values())
+        return _stamps([layout.root / SETTINGS_FILE, *marks, *ordinary, *broken])
 
     def _source_of(self, id: str) -> list[Path]:
         return list(self._office.layout.source(id).glob("*.ipynb"))
@@ -134,8 +146,10 @@ class Offers:
                     offer = _offer(course, catalog, id)
                     self._versions[id] = version(id)
             except InputError as error:
-                problems[id] = str(error)
-                course.say(f"Warning: {id} can't be read. {error}")
+                effect = "keeps its earlier version" if offer else "is hidden from students"
+                problems[id] = f"{id} can't be read, and {effect} until that is fixed. {error}"
+                if problems[id] != self.problems.get(id):
+                    course.say(f"Warning: {problems[id]}")
             if offer:
                 offers[id] = replace(offer, rules=rules)
         self.all, self.problems, self.settings = offers, problems, course.settings
@@ -149,7 +163,8 @@ def _offer(course: Course, catalog: Catalog, id: str) -> Offer:
     said: list[str] = []
     handouts = course.sources.ordinary_handouts(set(course.assignments) - {id}, said.append)
     if not handouts or not (release := course.layout.release(id)).is_dir():
-        raise InputError(" ".join(said) or f"Run `nbgrader generate_assignment {id}` first.")
+        cause = " ".join(said).replace("Warning: the", "The")
+        raise InputError(cause or f"Run `nbgrader generate_assignment {id}` first.")
     course.sources.masters(id)  # It enters the gradebook.
     return Offer(
         handouts[0], lambda: _zipped({f"{id}/{n}": p for n, p in files_in(release).items()})

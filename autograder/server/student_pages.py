@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 import anyio
 from starlette.datastructures import FormData, UploadFile
+from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
 from autograder import limits
@@ -36,9 +37,9 @@ def _offer(visit: Visit) -> Offer:
     raise not_found()
 
 
-def _terms(visit: Visit, offer: Offer) -> Terms:
+def _terms(visit: Visit, offer: Offer, final: Final | None) -> Terms:
     history = visit.site.office.incoming.history(visit.person.id, offer.id)
-    return Terms.of(offer, visit.person, history, datetime.now(UTC))
+    return Terms.of(offer, visit.person, history, datetime.now(UTC), final)
 
 
 def _finals(visit: Visit, offers: Iterable[Offer]) -> dict[str, Final]:
@@ -61,14 +62,15 @@ def _attempt(visit: Visit) -> tuple[Offer, History, Received]:
 def home(visit: Visit) -> Response:
     offers = visit.site.offers.visible().values()
     finals = _finals(visit, offers)
-    return visit.page("home.html", all_terms=[_terms(visit, o) for o in offers], finals=finals)
+    all_terms = [_terms(visit, offer, finals.get(offer.id)) for offer in offers]
+    return visit.page("home.html", all_terms=all_terms, finals=finals)
 
 
 def assignment(visit: Visit) -> Response:
     final = _finals(visit, [offer := _offer(visit)]).get(offer.id)
     return visit.page(
         "assignment.html",
-        terms=_terms(visit, offer),
+        terms=_terms(visit, offer, final),
         final=final,
         name_of=name_of,
         megabytes=limits.UPLOAD_BYTES // limits.MB,
@@ -83,7 +85,7 @@ def attempt(visit: Visit) -> Response:
     offer, history, received = _attempt(visit)
     progress = attempts.progress(offer, history, received, visit.site.grader.queue)
     final = _finals(visit, [offer]).get(offer.id) if progress.done else None
-    due = _terms(visit, offer).due
+    due = _terms(visit, offer, final).due
     return visit.page(
         "attempt.html",
         offer=offer,
@@ -168,6 +170,8 @@ async def _form(visit: Visit) -> FormData:
             return await visit.request.form(max_files=limits.UPLOAD_FILES, max_fields=10)
     except TimeoutError:
         raise Refused(408, "The upload took too long. Try it again.") from None
+    except HTTPException as error:
+        raise Refused(error.status_code, error.detail) from None
 
 
 PAGES = {

@@ -2,11 +2,11 @@
 
 import errno
 import math
-import shutil
+import re
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,15 +16,17 @@ from autograder import limits
 from autograder.course.history import Received
 from autograder.errors import InputError
 from autograder.files import too_large
-from autograder.server.links import Person
+from autograder.server.links import PREFIX, Person
 from autograder.server.offers import Offer, Offers, Terms
 from autograder.server.office import Office
 from autograder.server.queue import Queue, Ticket
 from autograder.submissions.finding import find_submissions
+from autograder.submissions.listing import is_archive, is_litter
 from autograder.submissions.records import Submission
 from autograder.text import printable
 
 Files = Sequence[tuple[str, BinaryIO]]
+_LINK = re.compile(rf"(?<={PREFIX}/)[0-9a-f]{{32}}".encode())
 
 
 class Refused(InputError):
@@ -62,9 +64,13 @@ class Uploads:
             # Only the link says whose it is, and only the clock says when it came.
             attempt = replace(found.attempt, name=person.name, lms_id="", upload=0, slot="")
             attempt = replace(attempt, submitted_at=now, marked_late=False)
+            offer, final = offers[found.assignment], None
+            if offer.rules.closes and now > offer.rules.closes:
+                with suppress(InputError):
+                    (final,) = self._office.finals([(person.id, offer.id)])
             with self._storing:
                 history = self._office.incoming.history(person.id, found.assignment)
-                _check(Terms.of(offers[found.assignment], person, history, now), now)
+                _check(Terms.of(offer, person, history, now, final), now)
                 submission = replace(found, student=person.id, attempt=attempt)
                 received = self._office.incoming.put(submission)
         self._queue.add(Ticket(person.id, found.assignment, received.receipt, now))
@@ -96,8 +102,16 @@ def _read(files: Files, offers: list[Offer], temporary: Path) -> Submission:
         name = name.encode()[-200:].decode(errors="ignore").lstrip(". ") or "notebook.ipynb"
         if (folder / name).exists():
             raise Refused(422, f"Two of the files are called {name}. Choose only one of them.")
-        with open(folder / name, "wb") as file:
-            shutil.copyfileobj(content, file)
+        # A cell that hands in may hold the student's link, which the course must not store.
+        sent = content.read()
+        (folder / name).write_bytes(sent if is_archive(name) else _LINK.sub(b"x" * 32, sent))
+    names = sorted(path.name for path in folder.iterdir())
+    if all(map(is_litter, names)):
+        raise Refused(
+            422,
+            f"{names[0]} has the name of a backup copy, which may be old. Choose the notebook "
+            "itself, or rename this file.",
+        )
     try:
         found = find_submissions(folder, [offer.handout for offer in offers], temporary / "read")
     except InputError as error:
@@ -105,13 +119,28 @@ def _read(files: Files, offers: list[Offer], temporary: Path) -> Submission:
     readable = [own for own in found.submissions if not own.attempt.refusal]
     if refusals := [own.attempt.refusal for own in found.submissions if own.attempt.refusal]:
         raise Refused(422, refusals[0].replace("a known assignment", "an open assignment"))
+    readable = [own for own in readable if own.attempt.answers] or readable
     if len(readable) != 1:
-        names = ", ".join(own.attempt.file for own in readable[:5])
-        many = f"There are several attempts in it: {names}. Hand in one at a time."
+        several = ", ".join(own.attempt.file for own in readable[:5])
+        many = f"There are several attempts in it: {several}. Hand in one at a time."
         raise Refused(
             422, many if readable else "There is no notebook of an open assignment in it."
         )
-    size = sum(path.stat().st_size for path in readable[0].files.values())
+    return _with_its_files_checked(readable[0], [folder / name for name in names])
+
+
+def _with_its_files_checked(found: Submission, sent: list[Path]) -> Submission:
+    size = sum(path.stat().st_size for path in found.files.values())
     if size > limits.UPLOAD_BYTES:
         raise Refused(413, f"Unpacked, the upload {too_large(size, limits.UPLOAD_BYTES)}.")
-    return readable[0]
+    for name, path in found.files.items():
+        if _LINK.search(path.read_bytes()):
+            raise Refused(422, f"{name} holds a personal link. Take it out, and zip it again.")
+    unused = [
+        f"{path.name} was not kept, since the notebook's code doesn't name it."
+        for path in sent
+        if path not in found.files.values()
+        and not (is_archive(path.name) or is_litter(path.name) or ".ipynb" in path.name.lower())
+    ]
+    attempt = replace(found.attempt, warnings=(*found.attempt.warnings, *unused))
+    return replace(found, attempt=attempt)

@@ -1,8 +1,10 @@
 """Links, and what the instructor does while the server runs."""
 
 import csv
+from datetime import timedelta
 
 import requests
+from nbgrader.api import Gradebook
 
 from tests.classroom import eventually
 from tests.server.hosting import URL
@@ -122,3 +124,47 @@ def test_invite_refuses_bad_input_and_keeps_the_last_table(hosted):
     term.write("formula.csv", "id,first_name,last_name\ndee,=1+1,Oh\n")
     term.run("invite", "formula.csv", "--url", URL)
     assert "dee,'=1+1 Oh," in (term.root / "links.csv").read_text()
+
+
+def test_a_written_answer_of_another_attempt_is_shown_for_grading(server):
+    server.graded("ann", 1, why="It is traced once.")
+    assert "attempt 1 has one" in " ".join(server.graded("ann")["notes"])
+    assert "attempt 1 has one" in server.text("ann")
+    assert "It is traced once." in server.text("instructor", "work", student="ann", **WEEK)
+    assert server.get("instructor", "file", student="ann", attempt=9, **WEEK).status_code == 404
+
+
+def test_canvas_keeps_its_own_lateness_and_the_roster_its_names(server):
+    term = server.term
+    term.write("canvas.csv", "id,first_name,last_name,lms_user_id\nann,Ann,Lee,11\n")
+    term.run("invite", "canvas.csv", "--url", URL)
+    server.settings(f'[assignments.week-1]\ndue = {date(hours=-5)}\nlate_penalty_per_day = "50%"')
+    server.graded("ann", 1, 1)
+    term.grade(term.download("a", {"leeann_11_500_w.ipynb": term.notebook()}))
+    assert term.scores()["ann"] == 10 and term.rows()["ann"]["name"] == "Ann Lee"
+
+
+def test_an_extension_moves_the_closing_date_wherever_it_was_given(server):
+    term = server.term
+    rules = f"[assignments.week-1]\ndue = {date(hours=3)}\n"
+    server.settings(rules)
+    server.graded("bob", 1)
+    with Gradebook(f"sqlite:///{term.course / 'gradebook.db'}") as book:
+        book.update_or_create_student("ann", lms_user_id="11")
+        book.find_submission("week-1", "bob").extension = timedelta(days=1)
+        book.db.commit()
+    past = f"due = {date(hours=-2)}\ncloses = {date(hours=-1)}\nextensions.11 = '1 day'"
+    server.settings(f"[assignments.week-1]\n{past}")
+    codes = [server.post(who, term.notebook()).status_code for who in ("ann", "bob", "cy")]
+    assert codes == [201, 201, 403] and "Closed." not in server.text("ann")
+
+
+def test_an_assignment_that_cannot_be_read_is_named_and_comes_back_once_fixed(hosted):
+    path = "solutions/week-1/public/assignment.py"
+    hosted.term.edit(path, "RIGHT = 42", "RIGHT = (")
+    server = hosted.start()
+    assert "is hidden from students" in server.text("instructor")
+    assert "week-1" not in server.text("ann")
+    hosted.term.edit(path, "RIGHT = (", "RIGHT = 42")
+    eventually(lambda: "week-1" in server.text("ann"))
+    assert (hosted.term.root / "server.log").read_text().count("can't be read") == 1

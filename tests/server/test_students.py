@@ -188,3 +188,31 @@ def test_an_ordinary_assignment_opens_by_its_date(hosted):
     ) as own:
         received = json.loads(own.read("ps1/p.ipynb"))
     assert server.result(server.post("ann", json.dumps(received)).json())["final_score"] == 3
+
+
+def zipped(files):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, notebook in files.items():
+            archive.writestr(name, nbformat.writes(notebook))
+    return content.getvalue()
+
+
+def test_what_comes_along_with_the_notebook_is_passed_over_or_named(server):
+    term = server.term
+    folder = {"a/week-1.ipynb": term.notebook(None, None), "a/mine.ipynb": term.notebook(1, 2)}
+    assert server.result(server.post("ann", zipped(folder), "all.zip").json())["score"] == 3
+    for name in ("a-checkpoint.ipynb", "a.ipynb~", "~$a.ipynb"):
+        assert "backup copy" in server.post("ann", term.notebook(), name).json()["error"]
+    extra = [term.write(f"helper{n}.py", "") for n in range(20)]
+    said = server.submit(term.notebook(), extra[0], "--to", server.link("ann")).stdout
+    assert "helper0.py was not kept" in said
+    assert "Nothing was handed in" in server.submit(term.notebook(), *extra, status=2).stderr
+
+
+def test_a_link_in_the_notebook_is_not_stored(server):
+    notebook = server.term.notebook()
+    notebook.cells.append(nbformat.v4.new_code_cell(f"submit('a', to='{server.link('ann')}')"))
+    assert server.result(server.post("ann", notebook).json())["score"] == 10
+    assert "/for/xxxx" in (server.term.course / "submitted/ann/week-1/week-1.ipynb").read_text()
+    refusal = server.post("ann", zipped({"a.ipynb": notebook}), "all.zip")
+    assert "holds a personal link" in refusal.json()["error"]
