@@ -54,10 +54,7 @@ class _Assignment:
 
 
 def class_report(
-    finals: Iterable[Final],
-    anonymous: bool = False,
-    link: Callable[[Final], str] | None = None,
-    remedies: bool = True,
+    finals: Iterable[Final], anonymous: bool = False, link: Callable[[Final], str] | None = None
 ) -> str:
     """Self-contained HTML. The anonymous page has no name, file, message or private detail."""
     everyone = sorted(finals, key=lambda final: (final.assignment, final.student))
@@ -66,7 +63,6 @@ def class_report(
     return render(
         "class.html",
         anonymous=anonymous,
-        remedies=remedies,
         assignments=[
             _assignment(name, [final for final in everyone if final.assignment == name])
             for name in in_use

@@ -80,7 +80,7 @@ def home(visit: Visit) -> Response:
 def report(visit: Visit) -> Response:
     office, only = visit.site.office, visit.asked("assignment")
     keys = [key for key in office.do(Course.everyone) if only in ("", key[1])]
-    return _with_way_back(class_report(office.finals(keys), link=_work_address, remedies=False))
+    return _with_way_back(class_report(office.finals(keys), link=_work_address))
 
 
 def alike(visit: Visit) -> Response:
