@@ -228,7 +228,8 @@ def test_honest_uses_of_files_threads_and_processes_work(worker):
         plt.plot([1, 2]); plt.savefig("plot.png"); plt.close()
         concurrent.futures.ThreadPoolExecutor().submit(subprocess.getoutput, "cat a").result()
     """
-    assert outcome(worker, source) == "'kept'"
+    # An emulated machine needs about half a minute to import matplotlib.
+    assert outcome(worker, source, seconds=300) == "'kept'"
 
 
 def test_a_forged_reply_is_the_answers_fault(worker):
