@@ -1,7 +1,9 @@
 """A folder's files as data, so that they can travel in a job, and digests of such data."""
 
 import hashlib
+import io
 import os
+import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -32,6 +34,13 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
         with suppress(FileExistsError, NotADirectoryError, IsADirectoryError):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
+
+
+def zipped(files: Mapping[str, bytes]) -> bytes:
+    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return content.getvalue()
 
 
 def digest(*parts: object) -> str:

@@ -1,8 +1,6 @@
 """What students get: some assignments, and an installable package with nothing of the others."""
 
-import io
 import json
-import zipfile
 from collections.abc import Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -15,7 +13,7 @@ from autograder.authoring.build import leaks, students_files
 from autograder.errors import InputError
 from autograder.files import write_atomically
 from autograder.notebooks.records import Notebook
-from autograder.trees import files_in, read_files
+from autograder.trees import files_in, read_files, zipped
 
 Released = Sequence[tuple[Folder, Notebook]]
 """Assignments, each with its notebook as students get it."""
@@ -111,11 +109,7 @@ def bundle_of(released: Released) -> bytes:
         raise InputError(" ".join(leaked))
     files = {"README.txt": _README.encode()}
     files |= _under("package", package(released)) | _under("notebooks", _exercises(released))
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in sorted(_under("inside-fit", files).items()):
-            archive.writestr(name, data)
-    return content.getvalue()
+    return zipped(dict(sorted(_under("inside-fit", files).items())))
 
 
 def write_bundle(out: Path, released: Released) -> None:

@@ -58,11 +58,8 @@ def revoke(
     with storage_errors(course):
         count = Links(course).revoke(who, instructor)
     if not count:
-        role, hint = (
-            ("instructor", "")
-            if instructor
-            else ("student", " For an instructor, add --instructor.")
-        )
+        role = "instructor" if instructor else "student"
+        hint = "" if instructor else " For an instructor, add --instructor."
         raise InputError(f"No {role} called {who!r} has a link.{hint}")
     print(printable(f"Links of {who} that no longer work: {count}. `invite` makes a new one."))
 

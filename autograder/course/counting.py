@@ -146,11 +146,9 @@ def _best(
     top = max(map(worth, attempts))
     chosen = _latest([a for a in attempts if worth(a) == top], history).received
     waiting = any(history.grading(received.number) is None for received in attempts)
-    why, beaten = (
-        "it has the best score after any late penalty",
-        (a for a in attempts if a is not chosen),
-    )
-    return Choice(chosen, why, waiting=waiting, beaten=tuple(beaten))
+    why = "it has the best score after any late penalty"
+    beaten = tuple(a for a in attempts if a is not chosen)
+    return Choice(chosen, why, waiting=waiting, beaten=beaten)
 
 
 def _doubt(choice: Choice, refused: Sequence[Received], policy: str) -> str:

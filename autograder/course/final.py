@@ -271,8 +271,8 @@ def _about_attempts(final: Final, choice: Choice, refused: bool) -> Iterator[ToD
 
 def _about_beaten(final: Final, history: History, choice: Choice) -> Iterator[ToDo]:
     """Points that another attempt may deserve, and that only a person can give."""
+    others = choice.beaten[::-1]
     for mark in final.marks.cells:
-        others = list(reversed(choice.beaten))
         if mark.by_hand and mark.manual is None and mark.auto == 0:
             if other := next((r for r in others if mark.id in r.attempt.written), None):
                 yield ToDo(

@@ -12,6 +12,7 @@ from autograder.course.counting import Choice, choose
 from autograder.course.final import Final, Marks, ToDo, final_score
 from autograder.course.gradebook import grades
 from autograder.course.gradebook.deadlines import Deadlines
+from autograder.course.gradebook.students import as_member
 from autograder.course.history import History, Shown
 from autograder.course.layout import Layout
 from autograder.course.settings import Settings
@@ -121,12 +122,11 @@ class Scoring:
             lms_id=history.lms_id,
         )
         if known := self._session.get(api.Student, history.student):
-            name = " ".join(filter(None, [known.first_name, known.last_name]))
-            email, lms_user_id = known.email or "", known.lms_user_id or ""
+            member = as_member(known)
             # Canvas's file names have it as one word, such as "leeann".
             is_better = known.first_name and any(r.attempt.canvas_user for r in history.attempts)
-            name = name if is_better else blank.name or name
-            blank = replace(blank, name=name, email=email, lms_user_id=lms_user_id)
+            name = member.name if is_better else blank.name or member.name
+            blank = replace(blank, name=name, email=member.email, lms_user_id=member.lms_user_id)
         if row := self._assignments.get(history.assignment):
             deadline = self._deadlines.of(history, names_of(blank), row, entry)
             return replace(blank, max_score=row.max_score, deadline=deadline)

@@ -10,10 +10,8 @@ from autograder.course.directory import Course
 from autograder.course.roll import Member
 from autograder.errors import InputError
 from autograder.exports.matching import identifier
-from autograder.exports.tables import ADDRESS, Table, read_table
+from autograder.exports.tables import ADDRESS, PARTICIPANT, Table, read_table
 from autograder.submissions.naming import from_lms, name_spellings, name_words, student_id
-
-__all__ = ["HEADINGS", "Member", "enrol", "listed_in", "read_roster"]
 
 HEADINGS = {
     "student": ("SIS Login ID", "student_id", "id", "username", "login", "student"),
@@ -26,7 +24,6 @@ HEADINGS = {
     "participant": ("Identifier",),
     "team": ("Group",),
 }
-_PARTICIPANT = re.compile(r"([^\d@]+)(\d+)")
 
 
 def read_roster(path: Path) -> tuple[list[Member], tuple[str, ...]]:
@@ -123,7 +120,7 @@ def _columns(table: Table) -> dict[str, int | None]:
     if unnamed and (columns["email"] or 0) > 1:
         # Moodle's files in another language. The columns have the same order in all of them.
         starts = {
-            found and found[1] for found in (_PARTICIPANT.fullmatch(r[0]) for r in table.rows)
+            found and found["word"] for found in (PARTICIPANT.fullmatch(r[0]) for r in table.rows)
         }
         if len(starts) == 1 and None not in starts and len(table.header) > 5:
             columns |= {"student": None, "participant": 0, "name": 1}
@@ -149,8 +146,8 @@ def _member(cells: dict[str, str], is_canvas: bool) -> Member:
     name = " ".join((name or f"{first} {last}").split())
     # A spreadsheet may have given a number decimals.
     student, user = (re.sub(r"^(\d+)[.,]0+$", r"\1", cells[f]) for f in ("student", "lms_user_id"))
-    numbered = _PARTICIPANT.fullmatch(cells["participant"])
-    participant = numbered[2] if numbered else ""
+    numbered = PARTICIPANT.fullmatch(cells["participant"])
+    participant = numbered["number"] if numbered else ""
     if is_canvas:  # Without a login, the id that Canvas's downloads give.
         user = identifier(user)
         student = student or (user and from_lms("".join(name_words(last + first or name)), user).id)

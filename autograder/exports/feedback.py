@@ -1,8 +1,6 @@
 """The students' pages in the ZIP file that an LMS takes back. Its names say whose each one is."""
 
-import io
 import re
-import zipfile
 from collections.abc import Mapping
 
 import nbformat
@@ -13,10 +11,11 @@ from autograder.exports.matching import match_all, moodle_number
 from autograder.exports.sheets import Filled, Sheet
 from autograder.report.student import student_report
 from autograder.submissions.naming import name_words
+from autograder.trees import zipped
 
 FORMATS = ("canvas-feedback", "moodle-feedback")
 _PAGE = "feedback.html"
-Entry = tuple[str, str | bytes]
+Entry = tuple[str, bytes]
 
 
 def archive(format: str, finals: list[Final], worksheet: Sheet | None) -> tuple[bytes, Filled]:
@@ -31,7 +30,7 @@ def archive(format: str, finals: list[Final], worksheet: Sheet | None) -> tuple[
             # A page is private, so a name alone doesn't say whose it is.
             if len(match.rows) == 1 and not match.remark:
                 numbers[final.student] = worksheet.people[match.rows[0]].lms_id
-    lms, files, filled = format.partition("-")[0].title(), dict[str, str | bytes](), Filled()
+    lms, files, filled = format.partition("-")[0].title(), dict[str, bytes](), Filled()
     for final in finals:
         entry = _for_canvas(final) if lms == "Canvas" else _for_moodle(final, numbers)
         if entry is None:
@@ -44,7 +43,7 @@ def archive(format: str, finals: list[Final], worksheet: Sheet | None) -> tuple[
             f"No graded submission of {assignments[0]} came from a {lms} download.{advice}"
         )
     filled.scores = len(files)
-    return _zipped(files), filled
+    return zipped(files), filled
 
 
 def _for_canvas(final: Final) -> Entry | None:
@@ -63,12 +62,12 @@ def _for_canvas(final: Final) -> Entry | None:
     # The student gets it under the name of their own file, so it must open as that kind of file.
     page, start = student_report(final), f"{owner}_{last.upload}_feedback"
     if ".zip" in last.file.lower().rpartition(f"_{last.upload}_")[2]:
-        return f"{start}.zip", _zipped({_PAGE: page})
+        return f"{start}.zip", zipped({_PAGE: _encoded(page)})
     if last.file.lower().endswith(".ipynb"):
         output = nbformat.v4.new_output("display_data", {"text/html": page})
         cell = nbformat.v4.new_code_cell("# Your feedback", id="feedback", outputs=[output])
-        return f"{start}.ipynb", nbformat.writes(nbformat.v4.new_notebook(cells=[cell]))
-    return f"{start}.html", page
+        return f"{start}.ipynb", _encoded(nbformat.writes(nbformat.v4.new_notebook(cells=[cell])))
+    return f"{start}.html", _encoded(page)
 
 
 def _for_moodle(final: Final, numbers: Mapping[str, str]) -> Entry | None:
@@ -76,12 +75,8 @@ def _for_moodle(final: Final, numbers: Mapping[str, str]) -> Entry | None:
     if not (number := moodle_number(final) or numbers.get(final.student)):
         return None
     name = "-".join(name_words(final.name or final.student))[:60] or "student"
-    return f"{name}_{number}_assignsubmission_file_{_PAGE}", student_report(final)
+    return f"{name}_{number}_assignsubmission_file_{_PAGE}", _encoded(student_report(final))
 
 
-def _zipped(files: Mapping[str, str | bytes]) -> bytes:
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as zipped:
-        for name, data in files.items():
-            zipped.writestr(name, data.encode(errors="replace") if isinstance(data, str) else data)
-    return content.getvalue()
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="replace")

@@ -11,10 +11,9 @@ from autograder.exports.matching import Person, moodle_number
 from autograder.exports.points import readings
 from autograder.exports.sheets import Column, Sheet
 from autograder.exports.spreadsheet import as_number
-from autograder.exports.tables import ADDRESS, Table, read_table
+from autograder.exports.tables import ADDRESS, PARTICIPANT, Table, read_table
 
 _HEADINGS = ("Identifier", "Full name", "Grade", "Maximum Grade", "Last modified (grade)")
-_PARTICIPANT = re.compile(r"[^\d@]+(\d+)")
 _TEAM = re.compile(r"\b(group|team|gruppe|groupe|groep|grupo|gruppo|[eé]quipe|equipo)[\W\d]", re.I)
 _DOWNLOAD = "Use 'Download grading worksheet' on the assignment's page."
 
@@ -35,9 +34,9 @@ def sheet(
     table = read_table(template, _HEADINGS) if template else _new_table(finals)
     ids = table.column("Identifier") or 0
     participants = {
-        index: match[1]
+        index: match["number"]
         for index, row in enumerate(table.rows)
-        if (match := _PARTICIPANT.fullmatch(row[ids]))
+        if (match := PARTICIPANT.fullmatch(row[ids]))
     }
     if len(participants) * 2 <= len(table.rows):
         raise InputError(

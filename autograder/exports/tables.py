@@ -18,6 +18,8 @@ from autograder.files import decode, read_bytes
 
 Row = tuple[str, ...]
 ADDRESS = re.compile(r'[^\s@<>",;|]+@[^\s@<>",;|]+')
+PARTICIPANT = re.compile(r"(?P<word>[^\d@]+)(?P<number>\d+)")
+"""Moodle's identifier, such as "Participant 7", in any language."""
 _SEPARATORS = ",;\t|"
 _ROWS_TO_JUDGE_BY = 50
 _END = "\0"

@@ -26,6 +26,7 @@ def work_in(notebook: Notebook, handout: Handout, name: str) -> Work:
     }
     questions = {grade_id(c) for c in original if c.metadata.get("nbgrader", {}).get("solution")}
     by_hand = {grade_id(c) for c in original if c.metadata.get("nbgrader", {}).get("grade")}
+    by_hand &= questions
     written = []
     everything: list[object] = []
     answers: list[object] = []
@@ -37,7 +38,7 @@ def work_in(notebook: Notebook, handout: Handout, name: str) -> Work:
         )
         if not text or text in given:
             continue
-        if grade_id(cell) in questions & by_hand:
+        if grade_id(cell) in by_hand:
             written.append(f"{name}/{grade_id(cell)}")
         if not handout.defines or not is_code or (found := statements(text)) is None:
             # New prose in a timed assignment may be a later handout's wording, and no answer.

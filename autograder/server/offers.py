@@ -3,9 +3,7 @@
 An upload needs only these, so it is taken even while the course can't be opened.
 """
 
-import io
 import threading
-import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,7 +22,7 @@ from autograder.errors import InputError
 from autograder.notebooks.records import Handout
 from autograder.server.links import Person
 from autograder.server.office import Office
-from autograder.trees import files_in
+from autograder.trees import files_in, zipped
 
 DAY = timedelta(hours=24)
 
@@ -81,13 +79,6 @@ class Terms:
 
 def _stamps(paths: Iterable[Path]) -> list[tuple[Path, int]]:
     return [(path, path.stat().st_mtime_ns) for path in sorted(paths) if path.exists()]
-
-
-def _zipped(files: Mapping[str, Path]) -> bytes:
-    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, path in files.items():
-            archive.writestr(name, path.read_bytes())
-    return content.getvalue()
 
 
 class Offers:
@@ -167,5 +158,6 @@ def _offer(course: Course, catalog: Catalog, id: str) -> Offer:
         raise InputError(cause or f"Run `nbgrader generate_assignment {id}` first.")
     course.sources.masters(id)  # It enters the gradebook.
     return Offer(
-        handouts[0], lambda: _zipped({f"{id}/{n}": p for n, p in files_in(release).items()})
+        handouts[0],
+        lambda: zipped({f"{id}/{n}": p.read_bytes() for n, p in files_in(release).items()}),
     )

@@ -9,16 +9,13 @@ from autograder.course.roll import Member
 from autograder.text import printable
 
 
+def as_member(row: api.Student) -> Member:
+    name = " ".join(filter(None, [row.first_name, row.last_name]))
+    return Member(row.id, name, row.email or "", row.lms_user_id or "")
+
+
 def members(session: Session) -> list[Member]:
-    return [
-        Member(
-            row.id,
-            " ".join(filter(None, [row.first_name, row.last_name])),
-            row.email or "",
-            row.lms_user_id or "",
-        )
-        for row in session.query(api.Student)
-    ]
+    return [as_member(row) for row in session.query(api.Student)]
 
 
 def describe(session: Session, member: Member) -> None:
