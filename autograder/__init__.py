@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from autograder.explain import explain_fit
     from autograder.explain.profile import profile_step
-    from autograder.handin.in_notebook import submit
-    from autograder.selfcheck.in_notebook import check, prepare
+    from autograder.student.check import check, prepare
+    from autograder.student.submit import submit
 
 __all__ = ["check", "explain_fit", "prepare", "profile_step", "submit"]
 
 _HOMES = {
-    "check": "autograder.selfcheck.in_notebook",
-    "prepare": "autograder.selfcheck.in_notebook",
-    "submit": "autograder.handin.in_notebook",
+    "check": "autograder.student.check",
+    "prepare": "autograder.student.check",
+    "submit": "autograder.student.submit",
     "explain_fit": "autograder.explain",
     "profile_step": "autograder.explain.profile",
 }

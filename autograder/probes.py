@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from autograder import internals
+from autograder.frameworks import internals
 
 _QUICKEST_COMPILE = 0.002
 """Seconds. XLA needs several times this for a single addition."""

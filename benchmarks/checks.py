@@ -8,10 +8,10 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from autograder.assignments.catalog import Catalog
-from autograder.assignments.solutions import notebook_answers
-from autograder.authoring.samples import defined_by
-from autograder.engine.local import judge_here
+from autograder.tasks.catalog import Catalog
+from autograder.tasks.local import judge_here
+from autograder.tasks.samples import defined_by
+from autograder.tasks.solutions import notebook_answers
 
 
 def time_checks(assignment: str, tasks: list[str]) -> None:

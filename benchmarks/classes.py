@@ -11,11 +11,11 @@ from pathlib import Path
 
 import psutil
 
-from autograder.assignments.catalog import Catalog
-from autograder.assignments.plans import plan_assignment
-from autograder.assignments.solutions import sample_answers
-from autograder.authoring.samples import answered, hand_in
 from autograder.results import SubmissionResult, from_json
+from autograder.tasks.catalog import Catalog
+from autograder.tasks.plans import plan_assignment
+from autograder.tasks.samples import answered, hand_in
+from autograder.tasks.solutions import sample_answers
 
 FIRST, THIRD = "01-measuring", "03-train-on-batch"
 

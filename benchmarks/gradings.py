@@ -4,16 +4,16 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from autograder.assignments.catalog import Catalog
-from autograder.assignments.plans import TaskPlan, plan_assignment
-from autograder.assignments.solutions import SampleAnswer, sample_answers
-from autograder.authoring.verify import sample_program
-from autograder.engine.trial import new_seed
 from autograder.results import StepResult, TaskResult
 from autograder.runners.devices import DeviceChoice
 from autograder.runners.jobs import Job
 from autograder.runners.pool import LocalRunners
 from autograder.sandbox.watch import Limits
+from autograder.tasks.catalog import Catalog
+from autograder.tasks.plans import TaskPlan, plan_assignment
+from autograder.tasks.solutions import SampleAnswer, sample_answers
+from autograder.tasks.trial import new_seed
+from autograder.workflows.verify import sample_program
 
 
 def tasks_with_targets(only: list[str]) -> Iterator[tuple[TaskPlan, dict[str, SampleAnswer]]]:

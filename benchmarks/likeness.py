@@ -15,12 +15,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from autograder.assignments.catalog import Catalog, Folder
-from autograder.assignments.notebooks import published_handout
-from autograder.assignments.solutions import BEGIN, END, read_solution, sample_answers
-from autograder.likeness.given import book_code, handout_code
-from autograder.likeness.pairs import RULES, Code, Pair, Rules, find_pairs, given_runs
 from autograder.notebooks.sameness import bound_by
+from autograder.pages.likeness.given import book_code, handout_code
+from autograder.pages.likeness.pairs import RULES, Code, Pair, Rules, find_pairs, given_runs
+from autograder.tasks.catalog import Catalog, Folder
+from autograder.tasks.notebooks import published_handout
+from autograder.tasks.solutions import BEGIN, END, read_solution, sample_answers
 
 TRIALS = 100
 Cells = tuple[str, ...]

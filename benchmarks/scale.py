@@ -7,9 +7,9 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from autograder.assignments.catalog import Catalog
-from autograder.assignments.plans import plan_assignment
-from autograder.authoring.samples import answered, hand_in
+from autograder.tasks.catalog import Catalog
+from autograder.tasks.plans import plan_assignment
+from autograder.tasks.samples import answered, hand_in
 from benchmarks.classes import FIRST, grade, write_class
 
 

@@ -9,9 +9,9 @@ from collections.abc import Callable
 import keras
 import numpy as np
 
-from autograder.assignments.catalog import Catalog
-from autograder.assignments.solutions import notebook_answers
-from autograder.authoring.samples import defined_by
+from autograder.tasks.catalog import Catalog
+from autograder.tasks.samples import defined_by
+from autograder.tasks.solutions import notebook_answers
 
 Learn = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 WIDTH, BATCH, EARLIER, ROUNDS = 256, 100, 30, 9

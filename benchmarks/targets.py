@@ -5,9 +5,9 @@ python -m benchmarks.targets [--gradings N] [--all] [ASSIGNMENT or TASK ...]
 
 import argparse
 
-from autograder.assignments.plans import TaskPlan
 from autograder.results import TaskResult
 from autograder.runners.pool import LocalRunners
+from autograder.tasks.plans import TaskPlan
 from benchmarks.gradings import gradings, steps_of, tasks_with_targets, this_machine, verdict
 
 

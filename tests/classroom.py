@@ -13,16 +13,16 @@ from unittest import mock
 import psutil
 import pytest
 
-from autograder.assignments.catalog import Catalog
-from autograder.assignments.plans import plan_assignment
-from autograder.assignments.solutions import sample_answers
-from autograder.authoring.samples import answered
 from autograder.cli import main
 from autograder.notebooks.program import Cell, Program
 from autograder.results import Pair
 from autograder.runners.calibrate import Calibrations
 from autograder.runners.calibration_files import store
 from autograder.runners.devices import cpu, describe
+from autograder.tasks.catalog import Catalog
+from autograder.tasks.plans import plan_assignment
+from autograder.tasks.samples import answered
+from autograder.tasks.solutions import sample_answers
 from autograder.timing.calibration import Calibration
 from autograder.timing.interval import MIN_SAMPLES
 

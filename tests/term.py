@@ -12,11 +12,11 @@ import nbformat
 import pytest
 from nbgrader.api import Gradebook
 
-from autograder.assignments.catalog import Catalog
-from autograder.assignments.plans import plan_assignment
-from autograder.authoring.samples import answered
-from autograder.engine import scoring
 from autograder.runners.jobs import Graded
+from autograder.tasks import scoring
+from autograder.tasks.catalog import Catalog
+from autograder.tasks.plans import plan_assignment
+from autograder.tasks.samples import answered
 from tests.classroom import call
 
 ASSIGNMENT = """
@@ -195,7 +195,7 @@ class Term:
 @pytest.fixture
 def real_term(tmp_path, runners, monkeypatch):
     """Its answers really run, in contained workers."""
-    monkeypatch.setattr("autograder.grading.batch.runners_for", lambda *_: nullcontext(runners))
+    monkeypatch.setattr("autograder.workflows.batch.runners_for", lambda *_: nullcontext(runners))
     return Term(tmp_path)
 
 
@@ -204,6 +204,6 @@ def term(tmp_path, monkeypatch):
     made = Term(tmp_path)
     made.runners = Stated()
     monkeypatch.setattr(
-        "autograder.grading.batch.runners_for", lambda *_: nullcontext(made.runners)
+        "autograder.workflows.batch.runners_for", lambda *_: nullcontext(made.runners)
     )
     return made

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from autograder.book.numbers import duration, times
-from autograder.report.style import STYLE
+from autograder.pages.style import STYLE
 from autograder.timing import Comparison, Interval
 
 _WIDTH_INCHES = 5.6

@@ -10,10 +10,10 @@ def alike(
     course: shared.Course, assignment: shared.Assignment = None, solutions: shared.Solutions = None
 ) -> None:
     """Show pairs of notebooks that are alike, side by side. It changes no score."""
-    from autograder.assignments.catalog import Catalog
     from autograder.course.directory import Course
     from autograder.files import write_atomically
-    from autograder.likeness.flags import find_flags, gather
+    from autograder.pages.likeness.flags import find_flags, gather
+    from autograder.tasks.catalog import Catalog
 
     known = Catalog.read(solutions_folder(solutions)).task_ids()
     with Course.open(course, known, say, create=False) as opened:

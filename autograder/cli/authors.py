@@ -22,7 +22,7 @@ def new(
     solutions: Annotated[Path, typer.Option(help="The private folder.")] = Path("solutions"),
 ) -> None:
     """Write a small working timed assignment into solutions/, for you to edit."""
-    from autograder.assignments.template import write_template
+    from autograder.tasks.template import write_template
 
     if bundled.exercise(assignment).exists():
         raise InputError(f"The package already has an assignment {assignment}. Choose another id.")
@@ -36,7 +36,7 @@ def build(
     ] = False,
 ) -> None:
     """Generate exercises/ from solutions/."""
-    from autograder.authoring import build as builder
+    from autograder.tasks import build as builder
 
     here, home = Path.cwd(), bundled.SOLUTIONS.parent
     in_checkout = (home / "pyproject.toml").exists() and not (here / "solutions").is_dir()
@@ -57,9 +57,9 @@ def verify(
     no_containment: shared.NoContainment = False,
 ) -> None:
     """Test assignments: their sample answers, speed targets and tolerances."""
-    from autograder.assignments.catalog import Catalog, private_folders
-    from autograder.authoring.verify import verify as remarks_on
     from autograder.runners.pool import LocalRunners
+    from autograder.tasks.catalog import Catalog, private_folders
+    from autograder.workflows.verify import verify as remarks_on
 
     private, problems = solutions_folder(solutions).resolve(), 0
     ids = assignments or [folder.name for folder in private_folders(private)]

@@ -15,7 +15,7 @@ from autograder.runners.devices import DeviceChoice
 
 if TYPE_CHECKING:
     from autograder.course.final import Final
-    from autograder.grading.orders import Order
+    from autograder.workflows.orders import Order
 
 
 def _progress(final: "Final", number: int, total: int, unchanged: bool) -> None:
@@ -27,8 +27,8 @@ def _progress(final: "Final", number: int, total: int, unchanged: bool) -> None:
 def _run(order: "Order", as_json: bool) -> None:
     from rich.console import Console
 
-    from autograder.grading.batch import grade_class
-    from autograder.report.table import print_class_table
+    from autograder.pages.table import print_class_table
+    from autograder.workflows.batch import grade_class
 
     if sys.platform != "linux":
         raise InputError("Grading needs Linux. Elsewhere, use `autograder check NOTEBOOK`.")
@@ -51,8 +51,8 @@ def demo(
     port: shared.Port = 8000,
 ) -> None:
     """Grade a small sample class."""
-    from autograder.demo import demo_solutions, serve_sample_class, write_sample_class
-    from autograder.grading.orders import Order
+    from autograder.cli.demo import demo_solutions, serve_sample_class, write_sample_class
+    from autograder.workflows.orders import Order
 
     with tempfile.TemporaryDirectory() as folder:
         solutions = demo_solutions(out)
@@ -74,11 +74,11 @@ def bundle(
     solutions: shared.Solutions = None,
 ) -> None:
     """Make the students' ZIP file: the package and the notebooks, and nothing private."""
-    from autograder.assignments.catalog import Catalog
-    from autograder.assignments.plans import plan_assignment
-    from autograder.authoring.bundle import as_published, chosen, write_bundle
     from autograder.course.directory import Course
     from autograder.runners.waivers import warnings_before_release
+    from autograder.tasks.bundle import as_published, chosen, write_bundle
+    from autograder.tasks.catalog import Catalog
+    from autograder.tasks.plans import plan_assignment
 
     catalog = Catalog.read(solutions_folder(solutions))
     folders = chosen(catalog, assignment or (), need_solutions=bool(course))
@@ -136,8 +136,8 @@ def grade(
     coordinator: shared.Coordinator = None,
 ) -> None:
     """Grade a class for correctness and speed, into an nbgrader course directory."""
-    from autograder.grading.orders import Order
     from autograder.runners.cluster import Tls
+    from autograder.workflows.orders import Order
 
     order = Order(
         submissions,
@@ -182,7 +182,7 @@ def regrade(
     coordinator: shared.Coordinator = None,
 ) -> None:
     """Grade the attempt that counts again, such as after an appeal. The earlier result is kept."""
-    from autograder.grading.orders import Order
+    from autograder.workflows.orders import Order
 
     order = Order(
         None,

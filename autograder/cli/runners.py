@@ -20,10 +20,10 @@ def doctor(
     out: Annotated[Path, typer.Option(help="The report to write.")] = Path("doctor-report.txt"),
 ) -> None:
     """Grade a small built-in task with each installed framework, and say what to fix."""
-    from autograder.assignments.catalog import Catalog
-    from autograder.doctor.examination import Mark, examine
-    from autograder.doctor.report import report_text
     from autograder.files import write_atomically
+    from autograder.runners.doctor.examination import Mark, examine
+    from autograder.runners.doctor.report import report_text
+    from autograder.tasks.catalog import Catalog
 
     if sys.platform != "linux":
         raise InputError("Grading needs Linux. Elsewhere, use `autograder check NOTEBOOK`.")
@@ -47,11 +47,11 @@ def calibrate(
     course: Annotated[Path | None, typer.Option(help="Use this course's targets.")] = None,
 ) -> None:
     """Measure whether each speed target is fair on this hardware, and store that for grading."""
-    from autograder.assignments.catalog import Catalog, private_folders
-    from autograder.assignments.plans import plan_assignment
     from autograder.runners.calibration_files import calibration_folder
     from autograder.runners.pool import LocalRunners
     from autograder.runners.waivers import free_points
+    from autograder.tasks.catalog import Catalog, private_folders
+    from autograder.tasks.plans import plan_assignment
 
     private, fit = solutions_folder(solutions).resolve(), True
     ids = [assignment] if assignment else [folder.name for folder in private_folders(private)]

@@ -26,8 +26,8 @@ class Format(StrEnum):
 
 
 def _open(course: Path, solutions: Path | None) -> AbstractContextManager["Course"]:
-    from autograder.assignments.catalog import Catalog
     from autograder.course.directory import Course
+    from autograder.tasks.catalog import Catalog
 
     known = Catalog.read(solutions_folder(solutions)).task_ids()
     return Course.open(course, known, say, create=False)
@@ -45,8 +45,8 @@ def pick(
     """List a student's attempts, or choose the one that counts."""
     from rich.console import Console
 
-    from autograder.report.publishing import publish
-    from autograder.report.table import print_attempts, print_class_table
+    from autograder.pages.table import print_attempts, print_class_table
+    from autograder.workflows.copies import publish
 
     with _open(course, solutions) as opened:
         history, *others = opened.histories_of(student, assignment)
@@ -68,7 +68,7 @@ def report(
     solutions: shared.Solutions = None,
 ) -> None:
     """Write the class report and every student's page again, with the final scores."""
-    from autograder.report.publishing import publish
+    from autograder.workflows.copies import publish
 
     if not (course / "results").is_dir() and not (course / "attempts").is_dir():
         raise InputError(f"Nothing has been graded in {course} yet.")
@@ -93,8 +93,8 @@ def export(
     no_containment: shared.NoContainment = False,
 ) -> None:
     """Export the final scores, the feedback for an LMS, or a Gradescope autograder."""
-    from autograder.exports import columns, scores
-    from autograder.report.publishing import publish
+    from autograder.lms import columns, scores
+    from autograder.workflows.copies import publish
 
     if format is Format.GRADESCOPE:
         _gradescope(course, assignment, solutions_folder(solutions), out, not no_containment)
@@ -123,10 +123,10 @@ def export(
 def _gradescope(
     course: Path, assignment: str | None, solutions: Path, out: Path | None, contained: bool
 ) -> None:
-    from autograder.assignments.catalog import Catalog
-    from autograder.authoring.bundle import as_published, package
     from autograder.course.directory import Course
-    from autograder.exports.gradescope import gradescope_zip
+    from autograder.lms.gradescope import gradescope_zip
+    from autograder.tasks.bundle import as_published, package
+    from autograder.tasks.catalog import Catalog
 
     graded = [folder.name for folder in course.glob("results/[!_]*")]
     if assignment is None and len(graded) != 1:

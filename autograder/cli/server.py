@@ -23,10 +23,10 @@ def invite(
     solutions: shared.Solutions = None,
 ) -> None:
     """Make a personal link for each student. Links that were made earlier keep working."""
-    from autograder.assignments.catalog import Catalog
     from autograder.course.directory import Course
     from autograder.server.invitations import invite_class
     from autograder.server.links import Links, Person, base_address
+    from autograder.tasks.catalog import Catalog
 
     if not (roster or instructor):
         raise InputError("Give a roster, or --instructor NAME.")
@@ -52,7 +52,7 @@ def revoke(
     ] = False,
 ) -> None:
     """Make all of one person's links invalid. Their attempts and scores are kept."""
-    from autograder.course.gradebook.database import storage_errors
+    from autograder.gradebook.database import storage_errors
     from autograder.server.links import Links
 
     if not (course / "links.json").exists():
@@ -93,8 +93,8 @@ def serve(
     coordinator: shared.Coordinator = None,
 ) -> None:
     """Run the hand-in server: students upload, and see the official verdict."""
-    from autograder.grading.orders import Order
     from autograder.runners.cluster import Tls
+    from autograder.workflows.orders import Order
 
     with shared.needing_the_server_extra():
         from autograder.server import serving

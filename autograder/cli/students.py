@@ -14,7 +14,7 @@ from autograder.text import printable
 
 def start(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Write the assignments' notebooks into DIR. Your work is never overwritten."""
-    from autograder.authoring import bundle
+    from autograder.tasks import bundle
 
     for path, written in bundle.start(folder):
         print(f"{'wrote' if written else 'kept '} {path}")
@@ -34,8 +34,8 @@ def check(
     """Check your notebook on the public cases. Exits with 0 only on full marks."""
     from rich.console import Console
 
-    from autograder.report.terminal import print_task
-    from autograder.selfcheck.whole import check_notebook
+    from autograder.pages.terminal import print_task
+    from autograder.student.whole import check_notebook
 
     console = Console(stderr=as_json)
     say("Running your notebook from the top. This takes a few seconds for each task.")
@@ -63,8 +63,8 @@ def submit(
     """Hand in your notebook, and see the official verdict. Exits with 2 if it is refused."""
     from rich.console import Console
 
-    from autograder.handin.client import hand_in, summary
-    from autograder.report.terminal import print_task
+    from autograder.pages.terminal import print_task
+    from autograder.student.client import hand_in, summary
 
     try:
         document = hand_in([notebook, *(files or ())], to, not no_wait, say)

@@ -12,25 +12,25 @@ from nbgrader import api
 from sqlalchemy.orm import Session
 
 from autograder import bundled
-from autograder.assignments.catalog import Folder
-from autograder.assignments.notebooks import files_beside
-from autograder.assignments.plans import AssignmentPlan, plan_assignment
-from autograder.course import upgrade
 from autograder.course.final import Final, Mark
-from autograder.course.gradebook import database, grades, students
 from autograder.course.history import History, Pick
 from autograder.course.incoming import Incoming
 from autograder.course.layout import CONFIG_FILE, CONFIG_TEMPLATE, Layout
 from autograder.course.locks import holding
-from autograder.course.roll import Member, Roll
+from autograder.course.people import Member, Roll
 from autograder.course.scores import Key, Scoring, names_of
 from autograder.course.settings import SETTINGS_FILE, SETTINGS_TEMPLATE, read_settings
-from autograder.course.sources import Sources
 from autograder.course.store import Store
 from autograder.errors import InputError, Say
 from autograder.files import write_atomically, write_if_changed
+from autograder.gradebook import database, grades, students
+from autograder.gradebook.sources import Sources
+from autograder.tasks.catalog import Folder
+from autograder.tasks.notebooks import files_beside
+from autograder.tasks.plans import AssignmentPlan, plan_assignment
 from autograder.text import printable
 from autograder.trees import digest
+from autograder.workflows import migration as upgrade
 
 LOG_FILE = "autograder.log"
 Known = Mapping[str, Collection[str]]

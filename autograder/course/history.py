@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from autograder.course.attempts import Attempt
 from autograder.errors import InputError
 from autograder.results import SubmissionResult
-from autograder.submissions.records import Attempt
 
 WHOLE = ""
 """In place of a task's id, for an ordinary assignment, which is always graded as a whole."""

@@ -12,10 +12,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from autograder.course.attempts import Submission
 from autograder.course.history import History, Received
 from autograder.course.layout import Layout
 from autograder.course.store import Store, read_record, write_attempt, write_record
-from autograder.submissions.records import Submission
 
 _OWNER = "owner.json"
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from autograder.course.attempts import Submission
 from autograder.course.history import History, Received
 from autograder.course.store import Store
-from autograder.course.submitted import IN_PLACE
-from autograder.submissions.records import Submission
+from autograder.gradebook.submitted import IN_PLACE
 
 
 def receive(

@@ -10,18 +10,18 @@ from sqlalchemy.orm import Session, selectinload
 from autograder.course import replaced
 from autograder.course.counting import Choice, choose
 from autograder.course.final import Final, Marks, ToDo, final_score
-from autograder.course.gradebook import grades
-from autograder.course.gradebook.deadlines import Deadlines
-from autograder.course.gradebook.students import as_member
 from autograder.course.history import History, Shown
 from autograder.course.layout import Layout
+from autograder.course.names import from_lms
 from autograder.course.settings import Settings
-from autograder.course.sources import Sources
 from autograder.course.store import Store
-from autograder.course.submitted import write_submitted
 from autograder.files import write_if_changed
+from autograder.gradebook import grades
+from autograder.gradebook.deadlines import Deadlines
+from autograder.gradebook.sources import Sources
+from autograder.gradebook.students import as_member
+from autograder.gradebook.submitted import write_submitted
 from autograder.results import Status, TaskResult, to_json
-from autograder.submissions.naming import from_lms
 
 Key = tuple[str, str]
 """A student and an assignment."""

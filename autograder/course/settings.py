@@ -21,9 +21,9 @@ from pydantic import (
 
 from autograder import limits
 from autograder.course import spellings
+from autograder.course.dates import parse_zone
 from autograder.errors import InputError
 from autograder.files import read_text
-from autograder.submissions.dates import parse_zone
 
 SETTINGS_FILE = "course.toml"
 SETTINGS_TEMPLATE = """\

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Any
 
-from autograder.submissions.dates import parse_moment
+from autograder.course.dates import parse_moment
 
 _SYNONYMS = {
     **{"duedate": "due", "deadline": "due", "open": "opens", "close": "closes"},

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from autograder import internals
 from autograder.explain.epochs import epochs_of
 from autograder.explain.measurements import Scan, Split, Stopwatch
 from autograder.explain.pipeline import tensors
 from autograder.explain.training import Training
+from autograder.frameworks import internals
 from autograder.probes import observe
 from autograder.timing import sync_devices
 

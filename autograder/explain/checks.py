@@ -6,8 +6,8 @@ from typing import Any
 
 import keras
 
-from autograder import internals
 from autograder.errors import InputError
+from autograder.frameworks import internals
 
 
 def check_model(model: Any, caller: str) -> None:

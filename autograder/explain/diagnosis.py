@@ -10,7 +10,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from autograder import internals
 from autograder.explain import sources, survey
 from autograder.explain.advice import advise, shares
 from autograder.explain.callbacks import tame
@@ -21,6 +20,7 @@ from autograder.explain.report import Report
 from autograder.explain.state import preserved
 from autograder.explain.summary import summarise
 from autograder.explain.training import read_call
+from autograder.frameworks import internals
 
 _DATA = ("x", "validation_data")
 _CALLBACK_ALWAYS_GETS = 5.0

@@ -7,9 +7,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from autograder import internals
 from autograder.explain.sources import opened
 from autograder.explain.training import Training
+from autograder.frameworks import internals
 
 _DATA_ARGUMENTS = (
     "x",

@@ -24,7 +24,7 @@ from unittest.mock import patch
 import h5py
 import tensorflow as tf
 
-from autograder import internals
+from autograder.frameworks import internals
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
 # Python's audit events and TensorFlow's file functions, with the arguments that they change.

@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from autograder import internals
 from autograder.explain.reach import global_names, has_state, is_users, reachable, slots
+from autograder.frameworks import internals
 
 LARGEST_COPY = 2**27
 """Bytes. A larger NumPy array is only watched for changes."""

@@ -14,7 +14,7 @@ from matplotlib.ticker import PercentFormatter
 
 from autograder.explain.findings import Finding, Findings
 from autograder.explain.wording import counted
-from autograder.report.style import STYLE
+from autograder.pages.style import STYLE
 from autograder.text import duration, printable
 
 _SHOWN = 0.005

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
-from autograder import internals
+from autograder.frameworks import internals
 from autograder.frameworks.deferred import keras, tf
 
 _VARIABLE_OPS = ("ReadVariableOp", "AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")

@@ -9,15 +9,15 @@ from nbgrader import api, utils
 from nbgrader.plugins import ExportPlugin
 from nbgrader.preprocessors import NbGraderPreprocessor
 
-from autograder.assignments.catalog import Catalog
 from autograder.course.directory import Course
 from autograder.course.final import NOT_SUBMITTED, Final
 from autograder.course.locks import CourseInUse
-from autograder.exports.spreadsheet import as_csv, as_text
 from autograder.files import write_atomically
+from autograder.lms.spreadsheet import as_csv, as_text
 from autograder.notebooks.records import Notebook
-from autograder.report.publishing import publish, publish_student
+from autograder.tasks.catalog import Catalog
 from autograder.text import printable
+from autograder.workflows.copies import publish, publish_student
 
 _COLUMNS = (
     "assignment,duedate,timestamp,student_id,last_name,first_name,email,"

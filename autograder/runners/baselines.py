@@ -4,13 +4,13 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 
-from autograder.assignments.plans import TaskPlan
-from autograder.engine.stage import Side
-from autograder.engine.trial import blame_answer
 from autograder.runners.contained import Contained
 from autograder.runners.turns import Turns
 from autograder.sandbox.launcher import ForkServer
 from autograder.sandbox.watch import Limits
+from autograder.tasks.plans import TaskPlan
+from autograder.tasks.stage import Side
+from autograder.tasks.trial import blame_answer
 from autograder.timing.pairing import Budget
 
 TRUSTED_LIMITS = Limits(seconds=1800, memory_mb=16384, processes=1024, threads=8192, output_mb=200)

@@ -5,15 +5,15 @@ from collections import defaultdict
 from contextlib import closing, suppress
 from pathlib import Path
 
-from autograder.assignments.plans import TaskPlan
-from autograder.engine.run_all import RunAll
-from autograder.engine.trial import Draws, Trial, Wrong, new_seed, round_size, sizes_above
 from autograder.notebooks.program import Program
 from autograder.results import Runner
 from autograder.runners.baselines import TRUSTED_LIMITS, Baselines, ContainedVenue
 from autograder.runners.calibration_files import calibration_folder, file_name, read, store
 from autograder.runners.contained import Contained
 from autograder.sandbox.failures import SideFailed
+from autograder.tasks.plans import TaskPlan
+from autograder.tasks.run_all import RunAll
+from autograder.tasks.trial import Draws, Trial, Wrong, new_seed, round_size, sizes_above
 from autograder.timing.calibration import MARGIN, Calibration, Goal, is_quiet
 from autograder.timing.interval import MIN_SAMPLES
 from autograder.timing.pairing import Budget, Comparison, Enough, sample_until

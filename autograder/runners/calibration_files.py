@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from autograder.assignments.plans import TaskPlan
 from autograder.files import write_atomically
+from autograder.tasks.plans import TaskPlan
 from autograder.timing.calibration import Calibration
 from autograder.timing.interval import MIN_SAMPLES
 

@@ -7,11 +7,6 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
-from autograder.assignments.code import Code
-from autograder.engine.checks import Data
-from autograder.engine.memory import Peak
-from autograder.engine.spec import Case
-from autograder.engine.stage import Played
 from autograder.notebooks.program import Cell
 from autograder.runners.turns import Turns
 from autograder.sandbox.launcher import ForkServer
@@ -19,6 +14,11 @@ from autograder.sandbox.peaks import held_mb, watching
 from autograder.sandbox.reports import CellReport, cell_report
 from autograder.sandbox.watch import MB, Limits
 from autograder.sandbox.worker import Reply, Worker
+from autograder.tasks.checks import Data
+from autograder.tasks.code import Code
+from autograder.tasks.memory import Peak
+from autograder.tasks.spec import Case
+from autograder.tasks.stage import Played
 
 _CELLS_MAY_HOLD_MB = 200
 """An answer could work in memory that its cells have set aside, so more than this is a doubt."""

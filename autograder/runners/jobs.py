@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from autograder.assignments.plans import TaskPlan
 from autograder.notebooks.program import Program
 from autograder.notebooks.records import Notebook
 from autograder.results import Runner, TaskResult
 from autograder.sandbox.watch import Limits
+from autograder.tasks.plans import TaskPlan
 
 Starting = Callable[[str], None]
 """Gets each task's id as its turn comes."""

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
-from autograder.assignments.plans import TaskPlan
-from autograder.engine.run_all import RunAll
-from autograder.engine.trial import Draws, Trial, new_seed
 from autograder.results import MemoryResult
 from autograder.runners.baselines import TRUSTED_LIMITS, Baselines, ContainedVenue
 from autograder.runners.contained import Contained
 from autograder.sandbox.watch import Limits, Usage
+from autograder.tasks.plans import TaskPlan
+from autograder.tasks.run_all import RunAll
+from autograder.tasks.trial import Draws, Trial, new_seed
 
 _ROOM = {"seconds": 4, "memory_mb": 2, "processes": 2, "threads": 2}
 """An answer may use this many times what the reference does."""

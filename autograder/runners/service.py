@@ -16,9 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from autograder.assignments.code import load
-from autograder.engine.checks import Data
-from autograder.engine.stage import Stage, own_answer
 from autograder.frameworks import ADAPTERS
 from autograder.sandbox import cells, cuda, wire
 from autograder.sandbox.access import worker_access
@@ -26,6 +23,9 @@ from autograder.sandbox.containment import contain
 from autograder.sandbox.failures import SideFailed, failure_of
 from autograder.sandbox.places import locate
 from autograder.sandbox.server import Host
+from autograder.tasks.checks import Data
+from autograder.tasks.code import load
+from autograder.tasks.stage import Stage, own_answer
 
 Reply = tuple[dict[str, Any], Data]
 

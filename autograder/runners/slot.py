@@ -6,8 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from autograder.assignments.code import Code
-from autograder.assignments.plans import TaskPlan
 from autograder.errors import InputError
 from autograder.frameworks import ADAPTERS
 from autograder.results import Runner
@@ -21,6 +19,8 @@ from autograder.runners.turns import Turns
 from autograder.sandbox.launcher import ForkServer, ServerLost, Setting
 from autograder.sandbox.watch import Limits
 from autograder.sandbox.worker import Worker
+from autograder.tasks.code import Code
+from autograder.tasks.plans import TaskPlan
 from autograder.timing.calibration import Goal
 from autograder.trees import digest
 

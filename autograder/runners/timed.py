@@ -5,10 +5,6 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
-from autograder.assignments.plans import TaskPlan
-from autograder.engine import memory, scoring
-from autograder.engine.judge import judge
-from autograder.engine.run_all import RunAll
 from autograder.errors import InputError, cause_of
 from autograder.results import TaskResult
 from autograder.runners.baselines import ContainedVenue
@@ -17,6 +13,10 @@ from autograder.runners.jobs import Graded, Job, Starting
 from autograder.runners.needs import fitted
 from autograder.runners.slot import Slot
 from autograder.sandbox.watch import Limits, Usage
+from autograder.tasks import memory, scoring
+from autograder.tasks.judge import judge
+from autograder.tasks.plans import TaskPlan
+from autograder.tasks.run_all import RunAll
 from autograder.timing.calibration import Goal
 
 SlotFor = Callable[[str], Slot]

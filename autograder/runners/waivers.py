@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from autograder.assignments.plans import TaskPlan
 from autograder.runners.calibrate import goal_of
 from autograder.runners.calibration_files import on_all_hardware
+from autograder.tasks.plans import TaskPlan
 from autograder.timing.calibration import Goal
 
 

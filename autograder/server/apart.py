@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from autograder.errors import InputError, Say, cause_of
-from autograder.grading.orders import Order
-from autograder.grading.running import runners_for
 from autograder.runners.jobs import Graded, Job, Starting
 from autograder.runners.pool import LocalRunners
+from autograder.workflows.orders import Order
+from autograder.workflows.running import runners_for
 
 _GONE = "The runners' process has stopped."
 

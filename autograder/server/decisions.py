@@ -14,9 +14,9 @@ from autograder.course.directory import Course
 from autograder.course.final import Final
 from autograder.course.scores import Key
 from autograder.errors import InputError
-from autograder.report.publishing import publish_student
 from autograder.server.queue import Ticket, name_of
 from autograder.server.site import Visit, not_found
+from autograder.workflows.copies import publish_student
 
 Form = Mapping[str, str]
 _log = logging.getLogger(__name__)

@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from functools import partial
 
 from autograder.course.directory import Course
+from autograder.course.grading import OrdinaryWork, Pending, TimedWork, Work
 from autograder.errors import InputError, cause_of
 from autograder.files import write_if_changed
-from autograder.grading.orders import Order
-from autograder.grading.running import outcome
-from autograder.grading.work import OrdinaryWork, Pending, TimedWork, Work
-from autograder.report.classroom import class_report
-from autograder.report.publishing import publish_student
+from autograder.pages.classroom import class_report
 from autograder.results import Runner
 from autograder.runners.jobs import Graded
 from autograder.server.apart import RunnersApart
 from autograder.server.offers import Offer, Offers
 from autograder.server.office import Office
 from autograder.server.queue import Queue, Ticket, name_of
+from autograder.workflows.copies import publish_student
+from autograder.workflows.orders import Order
+from autograder.workflows.running import outcome
 
 RETRY_SECONDS = 5.0
 _MOST_FAILURES = 3

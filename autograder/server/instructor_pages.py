@@ -12,9 +12,9 @@ from autograder.course.final import Final, ToDo
 from autograder.course.history import History
 from autograder.course.scores import Key
 from autograder.errors import InputError
-from autograder.likeness.flags import alike_page, gather
 from autograder.notebooks.records import grade_id
-from autograder.report.classroom import class_report
+from autograder.pages.classroom import class_report
+from autograder.pages.likeness.flags import alike_page, gather
 from autograder.server import decisions
 from autograder.server.site import Visit, address, download, not_found
 

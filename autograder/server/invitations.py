@@ -5,8 +5,8 @@ from pathlib import Path
 
 from autograder.course.directory import Course
 from autograder.errors import InputError
-from autograder.exports.class_list import enrol, read_roster
-from autograder.exports.spreadsheet import as_csv, as_text
+from autograder.lms.class_list import enrol, read_roster
+from autograder.lms.spreadsheet import as_csv, as_text
 from autograder.server.links import Links, Person
 
 

@@ -11,9 +11,6 @@ from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 from pathlib import Path
 
-from autograder.assignments.catalog import Catalog
-from autograder.assignments.plans import AssignmentPlan
-from autograder.authoring.bundle import bundle_of
 from autograder.course.directory import Course
 from autograder.course.final import Final
 from autograder.course.history import History
@@ -22,6 +19,9 @@ from autograder.errors import InputError
 from autograder.notebooks.records import Handout
 from autograder.server.links import Person
 from autograder.server.office import Office
+from autograder.tasks.bundle import bundle_of
+from autograder.tasks.catalog import Catalog
+from autograder.tasks.plans import AssignmentPlan
 from autograder.trees import files_in, zipped
 
 DAY = timedelta(hours=24)

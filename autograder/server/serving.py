@@ -14,9 +14,7 @@ from pathlib import Path
 import uvicorn
 from filelock import FileLock, Timeout
 
-from autograder.assignments.catalog import Catalog
 from autograder.errors import InputError, Say
-from autograder.grading.orders import Order
 from autograder.runners.cluster import Tls
 from autograder.server.apart import RunnersApart
 from autograder.server.grader import Grader
@@ -26,6 +24,8 @@ from autograder.server.office import Office
 from autograder.server.site import Site
 from autograder.server.uploads import Uploads
 from autograder.server.web import application
+from autograder.tasks.catalog import Catalog
+from autograder.workflows.orders import Order
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from autograder.report.pages import environment
+from autograder.pages.rendering import environment
 from autograder.server.grader import Grader
 from autograder.server.links import Links, Person
 from autograder.server.offers import Offers
@@ -49,7 +49,7 @@ def render(template: str, **values: Any) -> str:
 
 @cache
 def _templates() -> Environment:
-    loaders = [PackageLoader(f"autograder.{package}") for package in ("server", "report")]
+    loaders = [PackageLoader(f"autograder.{package}") for package in ("server", "pages")]
     return environment().overlay(loader=ChoiceLoader(loaders))
 
 

@@ -13,16 +13,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 from autograder import limits
+from autograder.course.attempts import Submission
 from autograder.course.history import Received
 from autograder.errors import InputError
 from autograder.files import too_large
+from autograder.lms.downloads.finding import find_submissions
+from autograder.lms.downloads.listing import is_archive, is_litter
 from autograder.server.links import PREFIX, Person
 from autograder.server.offers import Offer, Offers, Terms
 from autograder.server.office import Office
 from autograder.server.queue import Queue, Ticket
-from autograder.submissions.finding import find_submissions
-from autograder.submissions.listing import is_archive, is_litter
-from autograder.submissions.records import Submission
 from autograder.text import printable
 
 Files = Sequence[tuple[str, BinaryIO]]

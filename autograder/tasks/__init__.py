@@ -14,7 +14,7 @@ class _AssignmentImporter:
         package, _dot, own = name.rpartition(".")
         if package != __name__:
             return None
-        from autograder.assignments.catalog import module_named
+        from autograder.tasks.catalog import module_named
 
         if module := module_named(own):
             return ModuleSpec(name, self, loader_state=module)  # type: ignore[arg-type]

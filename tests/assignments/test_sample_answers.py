@@ -8,11 +8,11 @@ from functools import cache
 
 import pytest
 
-from autograder.assignments.solutions import hidden_cases, notebook_answers, sample_answers
-from autograder.authoring import soundness
-from autograder.authoring.samples import defined_by
-from autograder.engine.local import LocalSide
-from autograder.engine.stage import own_answer
+from autograder.tasks.local import LocalSide
+from autograder.tasks.samples import defined_by
+from autograder.tasks.solutions import hidden_cases, notebook_answers, sample_answers
+from autograder.tasks.stage import own_answer
+from autograder.workflows import soundness
 from tests.classroom import HOME_OF
 
 pytestmark = pytest.mark.course

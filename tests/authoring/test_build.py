@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from autograder import bundled
-from autograder.authoring import build as builder
+from autograder.tasks import build as builder
 from autograder.trees import files_in
 from tests.classroom import HOME_OF, THIRD, sample
 

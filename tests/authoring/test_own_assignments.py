@@ -12,17 +12,17 @@ from pathlib import Path
 import pytest
 from nbformat.v4 import new_code_cell
 
-from autograder.assignments.catalog import Catalog
-from autograder.assignments.plans import plan_assignment
-from autograder.assignments.solutions import SampleAnswer
-from autograder.authoring import soundness
-from autograder.authoring.samples import answered, hand_in
-from autograder.engine import scoring
 from autograder.notebooks.program import program_of
 from autograder.results import Pair
 from autograder.runners.jobs import Job
 from autograder.sandbox.watch import Limits
+from autograder.tasks import scoring
+from autograder.tasks.catalog import Catalog
+from autograder.tasks.plans import plan_assignment
+from autograder.tasks.samples import answered, hand_in
+from autograder.tasks.solutions import SampleAnswer
 from autograder.timing.pairing import Comparison
+from autograder.workflows import soundness
 from tests.classroom import (
     FIRST,
     THIRD,

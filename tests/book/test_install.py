@@ -62,7 +62,7 @@ def guarded(name, names=None, *more, real=builtins.__import__, **options):
 
 builtins.__import__ = guarded
 del os.sched_getaffinity, os.sched_setaffinity
-import autograder.cli, autograder.selfcheck.whole, autograder.timing
+import autograder.cli, autograder.student.whole, autograder.timing
 from autograder import book, check, explain_fit, prepare, submit
 book.setup()
 """

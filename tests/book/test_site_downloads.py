@@ -5,9 +5,9 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from autograder.authoring.samples import hand_in
 from autograder.notebooks.records import grade_id
 from autograder.notebooks.work import work_in
+from autograder.tasks.samples import hand_in
 from tests.book.built import CHAPTERS, SITE, article, download, parsed, shown_command
 from tests.classroom import FIRST, by_student, call, notebook, plan_of, simulate_calibration
 

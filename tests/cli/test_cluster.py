@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from distributed import Client, Security
 from distributed.diagnostics import nvml
 
-from autograder.authoring.samples import hand_in
+from autograder.tasks.samples import hand_in
 from tests.classroom import command, eventually, listening, run
 from tests.term import Term
 

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from nbformat.v4 import new_code_cell
 
-from autograder.authoring.samples import hand_in
+from autograder.tasks.samples import hand_in
 from tests.classroom import (
     FIRST,
     by_student,
@@ -141,8 +141,8 @@ def test_bad_arguments_get_a_message_and_no_traceback(tmp_path):
 
 def test_the_grader_process_never_imports_tensorflow():
     code = """if 1:
-        import json, sys, numpy, autograder.cli, autograder.grading.batch
-        from autograder.assignments.catalog import Catalog
+        import json, sys, numpy, autograder.cli, autograder.workflows.batch
+        from autograder.tasks.catalog import Catalog
         for task in (t for f in Catalog.read().folders.values() for t in f.assignment.tasks):
             task.draw(task.cases[0], task.cases[0]["size"], numpy.random.default_rng(0))
         print(json.dumps(list(sys.modules)))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from autograder.authoring.samples import hand_in
+from autograder.tasks.samples import hand_in
 from tests.classroom import by_student, call, command, eventually, listening, run
 from tests.hosts import NUMPY_ON_THE_CARD
 from tests.term import Term

@@ -59,8 +59,6 @@ def test_start_writes_every_notebook_and_never_overwrites(tmp_path):
 
 
 def test_the_students_tools_need_neither_nbgrader_nor_anything_that_only_linux_has():
-    code = (
-        "import sys, autograder.cli, autograder.selfcheck.in_notebook, autograder.selfcheck.whole"
-    )
+    code = "import sys, autograder.cli, autograder.student.check, autograder.student.whole"
     loaded = subprocess.check_output([sys.executable, "-c", f"{code}; print(*sys.modules)"])
     assert not {b"nbgrader", b"py_landlock", b"autograder.sandbox.launcher"} & set(loaded.split())

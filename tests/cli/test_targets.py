@@ -2,9 +2,9 @@
 
 import pytest
 
-from autograder.assignments.catalog import Catalog
-from autograder.assignments.plans import plan_assignment
-from autograder.authoring.samples import answered, hand_in
+from autograder.tasks.catalog import Catalog
+from autograder.tasks.plans import plan_assignment
+from autograder.tasks.samples import answered, hand_in
 from tests.classroom import by_student, call, simulate_calibration
 
 

@@ -10,15 +10,15 @@ import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from nbgrader.api import Gradebook
 
+from autograder.course.attempts import Attempt, Submission
 from autograder.course.directory import Course
 from autograder.course.history import Grading
 from autograder.course.receiving import receive
-from autograder.exports import scores as exports
+from autograder.lms import scores as exports
 from autograder.notebooks.release import release_notebook
-from autograder.report.publishing import publish, publish_student
 from autograder.results import Status, SubmissionResult, TaskResult
-from autograder.submissions.records import Attempt, Submission
 from autograder.trees import digest
+from autograder.workflows.copies import publish, publish_student
 
 LAB = "03-train-on-batch"
 STARTER = "def make_trainer(model):\n    return slow_loop(model)"

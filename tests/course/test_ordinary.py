@@ -9,7 +9,7 @@ import nbgrader
 import pytest
 from nbformat.v4 import new_code_cell, new_output
 
-from autograder.course.ordinary import score_ordinary
+from autograder.gradebook.ordinary import score_ordinary
 from tests.classroom import by_student
 from tests.course.classroom import gradebook, marks, notebook_of
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 import typer
 
-from autograder.assignments.catalog import Catalog
-from autograder.assignments.plans import plan_assignment
-from autograder.authoring.samples import answered, hand_in
 from autograder.cli import app
 from autograder.course.settings import read_settings
-from autograder.report.wording import Outcome
+from autograder.pages.wording import Outcome
+from autograder.tasks.catalog import Catalog
+from autograder.tasks.plans import plan_assignment
+from autograder.tasks.samples import answered, hand_in
 from tests.classroom import by_student, call, simulate_calibration
 
 ROOT = Path(__file__).parents[2]

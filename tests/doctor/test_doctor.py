@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from autograder.doctor import examination
+from autograder.runners.doctor import examination
 from tests.classroom import call
 from tests.hosts import NO_LANDLOCK, NO_NAMESPACES, simulate
 
@@ -48,12 +48,12 @@ def test_it_needs_neither_tensorflow_nor_nbgrader(tmp_path, monkeypatch):
 # A GPU goes on working while a worker is stopped. This gives the CPU that time, outside the clock.
 LIKE_A_GPU = """
 import time
-from autograder.engine.stage import Stage
+from autograder.tasks.stage import Stage
 prepare = Stage.prepare
 Stage.prepare = lambda *arguments: (time.sleep(0.5), prepare(*arguments))
 """
 NO_WAIT = """
-from autograder.engine.stage import as_results
+from autograder.tasks.stage import as_results
 Stage.play = lambda self, inputs: as_results(self._player.play(inputs))
 """
 

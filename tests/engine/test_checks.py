@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from autograder.engine.checks import Close, as_results
+from autograder.tasks.checks import Close, as_results
 
 
 @pytest.mark.parametrize(("listed", "position"), [(False, "[1, 2, 0]"), (True, "[2, 0]")])

@@ -7,12 +7,12 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 
-from autograder.engine import scoring
-from autograder.engine.judge import judge
-from autograder.engine.stage import Played
-from autograder.engine.trial import Draws
 from autograder.results import Verdict
 from autograder.sandbox.failures import SideFailed
+from autograder.tasks import scoring
+from autograder.tasks.judge import judge
+from autograder.tasks.stage import Played
+from autograder.tasks.trial import Draws
 from autograder.timing.calibration import Calibration, Goal
 from autograder.timing.pairing import Budget
 from tests.classroom import steady, task_plan

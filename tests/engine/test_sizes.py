@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from autograder.engine.spec import SpeedTarget, Task
-from autograder.engine.stage import Played
-from autograder.engine.trial import Draws, round_size
 from autograder.results import Pair
 from autograder.runners import calibrate
 from autograder.sandbox.failures import SideFailed
+from autograder.tasks.spec import SpeedTarget, Task
+from autograder.tasks.stage import Played
+from autograder.tasks.trial import Draws, round_size
 from autograder.timing.pairing import Comparison
 
 TASK = Task(

@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from autograder.engine import memory, scoring
-from autograder.engine.judge import judge
-from autograder.engine.local import judge_here
-from autograder.engine.memory import Peak
-from autograder.engine.stage import Played
-from autograder.report.task import task_view
+from autograder.pages.task import task_view
+from autograder.tasks import memory, scoring
 from autograder.tasks.checks import Same
+from autograder.tasks.judge import judge
+from autograder.tasks.local import judge_here
+from autograder.tasks.memory import Peak
 from autograder.tasks.spec import AccuracyTarget, MemoryTarget, Player, SpeedTarget, Task
+from autograder.tasks.stage import Played
 from autograder.timing.calibration import Goal
 from tests.engine.test_judge import Venue
 

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from autograder import book, explain_fit, internals
+from autograder import book, explain_fit
 from autograder.errors import InputError
 from autograder.explain import Finding, Report, advice, diagnosis, progress, survey
 from autograder.explain.progress import Progress
+from autograder.frameworks import internals
 from autograder.probes import observe
 
 

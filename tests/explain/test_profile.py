@@ -12,9 +12,10 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-from autograder import internals, profile_step
+from autograder import profile_step
 from autograder.errors import InputError
 from autograder.explain.profile import machine, measure, step
+from autograder.frameworks import internals
 
 ROWS = 8
 

@@ -5,10 +5,10 @@ import io
 import pytest
 import tensorflow as tf
 
-from autograder import internals
 from autograder.explain.profile import LayerTime, Limit, Part, Profile, counting, machine, timeline
 from autograder.explain.profile.marks import Marks
 from autograder.explain.profile.tally import tally
+from autograder.frameworks import internals
 
 MS = 10**9
 """In picoseconds."""

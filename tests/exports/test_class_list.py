@@ -2,7 +2,7 @@ import pytest
 
 from autograder.course.directory import Course
 from autograder.errors import InputError
-from autograder.exports.class_list import enrol, read_roster
+from autograder.lms.class_list import enrol, read_roster
 
 CANVAS = """\
 Student,ID,SIS User ID,SIS Login ID,Section,Week 1 (77)

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from autograder.errors import InputError
-from autograder.exports.spreadsheet import as_csv
+from autograder.lms.spreadsheet import as_csv
 from tests.course.classroom import LAB, build, export, graded, inconclusive, refused, rows
 
 COLUMN = "Lab 3: Train on batch (77)"

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from autograder.errors import InputError
-from autograder.exports.gradescope import gradescope_zip
-from autograder.exports.gradescope_results import gradescope_results
+from autograder.lms.gradescope import gradescope_zip
+from autograder.lms.gradescope_results import gradescope_results
 from autograder.results import SpeedResult, Verdict, to_json
 from tests.classroom import STOCK
 from tests.course.classroom import LAB, graded, inconclusive, opened, refused

@@ -88,7 +88,9 @@ def test_addresses_on_the_worksheet_join_namesakes_assignments(term):
 
 def test_ids_that_a_course_has_for_each_assignment_keep_their_scores(term, monkeypatch):
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr("autograder.course.roll.Roll._in_other_downloads", lambda *_: None)
+        earlier_release.setattr(
+            "autograder.course.people.Roll._in_other_downloads", lambda *_: None
+        )
         moodle(term, "first", {"Student One_7": 1})
         moodle(term, "second", {"Student One_31": 2}, week=2)
     before = term.rows(1), term.rows(2)

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from autograder.errors import InputError
-from autograder.exports import canvas, moodle
-from autograder.exports.sheets import fill
+from autograder.lms import canvas, moodle
+from autograder.lms.sheets import fill
 
 ANN = SimpleNamespace(
     **dict.fromkeys(["email", "lms_user_id"], ""),

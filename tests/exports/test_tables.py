@@ -1,7 +1,7 @@
 import pytest
 
 from autograder.errors import InputError
-from autograder.exports.tables import read_table
+from autograder.lms.tables import read_table
 
 HEADER = ("Student", "ID", "Score")
 ROWS = (("Müller, Zoë", "007", "1,5"), ("Lee, Ann", "8", ""))

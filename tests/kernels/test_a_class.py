@@ -7,9 +7,9 @@ import os
 import socket
 import subprocess
 
-from autograder.assignments.catalog import Catalog
-from autograder.assignments.plans import plan_assignment
-from autograder.authoring.samples import answered, hand_in
+from autograder.tasks.catalog import Catalog
+from autograder.tasks.plans import plan_assignment
+from autograder.tasks.samples import answered, hand_in
 from tests.classroom import by_student, run
 
 RIGHT = "def row_energies(x):\n    {}\n    return (x * x).sum(axis=1)"

@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 
 from autograder import bundled, limits
 from autograder.course.directory import Course
-from autograder.likeness.flags import alike_page, gather
+from autograder.pages.likeness.flags import alike_page, gather
 from autograder.trees import files_in, read_files
 from tests.course.classroom import marks, notebook_of
 from tests.likeness.answers import DISGUISED, MEDIAN, PRIMES, SPREAD
@@ -119,7 +119,7 @@ def test_a_huge_cell_is_cut_and_hides_no_other(term):
 
 
 def test_pairs_beyond_those_shown_are_listed(term, monkeypatch):
-    monkeypatch.setattr("autograder.likeness.flags.PAIRS_SHOWN", 2)
+    monkeypatch.setattr("autograder.pages.likeness.flags.PAIRS_SHOWN", 2)
     for student in ("ann", "bob", "cy"):
         hand_in(term, student, MEDIAN)
     term.grade("in")

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autograder.likeness.marking import side_by_side
-from autograder.likeness.pairs import Code, find_pairs, given_runs
-from autograder.likeness.tokens import tokens
+from autograder.pages.likeness.marking import side_by_side
+from autograder.pages.likeness.pairs import Code, find_pairs, given_runs
+from autograder.pages.likeness.tokens import tokens
 from tests.likeness.answers import DISGUISED, MEDIAN, PRIMES, SPREAD
 
 

@@ -5,7 +5,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from autograder.course.layout import Layout
-from autograder.course.masters import derive
+from autograder.gradebook.masters import derive
 from autograder.notebooks.records import grade_id
 from autograder.notebooks.restore import restore
 from tests.course.classroom import marks, notebook_of

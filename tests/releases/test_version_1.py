@@ -11,11 +11,11 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from autograder.assignments.catalog import Catalog
-from autograder.assignments.solutions import sample_answers
-from autograder.authoring.samples import hand_in
 from autograder.results import Runner
 from autograder.runners.calibrate import Calibrations
+from autograder.tasks.catalog import Catalog
+from autograder.tasks.samples import hand_in
+from autograder.tasks.solutions import sample_answers
 from tests.classroom import FIRST, by_student, call, notebook, simulate_calibration, task_plan
 from tests.term import Stated
 
@@ -29,7 +29,7 @@ def old(tmp_path):
 @pytest.fixture
 def jobs(monkeypatch):
     runners = Stated()
-    monkeypatch.setattr("autograder.grading.batch.runners_for", lambda *_: nullcontext(runners))
+    monkeypatch.setattr("autograder.workflows.batch.runners_for", lambda *_: nullcontext(runners))
     return runners.jobs
 
 
@@ -93,7 +93,7 @@ def test_work_that_was_collected_before_the_upgrade_is_not_taken_for_the_graded_
 
 @pytest.mark.xdist_group("slot")
 def test_its_notebooks_are_graded_with_its_solutions_folder(old, runners, monkeypatch):
-    monkeypatch.setattr("autograder.grading.batch.runners_for", lambda *_: nullcontext(runners))
+    monkeypatch.setattr("autograder.workflows.batch.runners_for", lambda *_: nullcontext(runners))
     simulate_calibration(FIRST, reference=1)
     shutil.copy(old / "exercises" / FIRST / f"{FIRST}.ipynb", old / "canvas" / "dee_14_504_w.ipynb")
     results = by_student(call("grade", "canvas", "--course", "new", "--json", cwd=old))

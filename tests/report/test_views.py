@@ -7,11 +7,11 @@ import pytest
 from rich.console import Console
 
 from autograder.course.final import Final, ToDo
-from autograder.report import classroom, student, table
-from autograder.report.classroom import _histogram
-from autograder.report.scale import Scale
-from autograder.report.task import task_view
-from autograder.report.terminal import print_task
+from autograder.pages import classroom, student, table
+from autograder.pages.classroom import _histogram
+from autograder.pages.scale import Scale
+from autograder.pages.task import task_view
+from autograder.pages.terminal import print_task
 from autograder.results import (
     Pair,
     Runner,

@@ -5,13 +5,13 @@ import textwrap
 import numpy as np
 import pytest
 
-from autograder.assignments.catalog import Catalog
-from autograder.assignments.plans import plan_assignment
-from autograder.authoring.samples import answered, hand_in
-from autograder.engine.local import judge_here
 from autograder.notebooks.program import program_of
 from autograder.runners.jobs import Job
 from autograder.sandbox.watch import Limits
+from autograder.tasks.catalog import Catalog
+from autograder.tasks.local import judge_here
+from autograder.tasks.plans import plan_assignment
+from autograder.tasks.samples import answered, hand_in
 from tests.classroom import by_student, call
 
 pytestmark = pytest.mark.xdist_group("memory")

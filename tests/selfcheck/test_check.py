@@ -8,7 +8,7 @@ from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell
 from nbgrader.validator import Validator
 
-from autograder.assignments.notebooks import files_beside
+from autograder.tasks.notebooks import files_beside
 from autograder.trees import write_files
 from tests.classroom import notebook, run
 from tests.term import Term

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from autograder.engine.local import judge_here
-from autograder.engine.spec import Player, Task
 from autograder.frameworks.deferred import keras, tf, torch
+from autograder.tasks.local import judge_here
+from autograder.tasks.spec import Player, Task
 
 
 def warnings(answer, framework="tensorflow"):

@@ -18,11 +18,11 @@ import pytest
 import requests
 
 from autograder.course.directory import Course
-from autograder.grading.orders import Order
 from autograder.server import instructor_pages, student_pages
 from autograder.server.links import Person
 from autograder.server.serving import open_site
 from autograder.server.uploads import Refused
+from autograder.workflows.orders import Order
 from tests.classroom import command, eventually, listening
 from tests.server.hosting import JSON
 from tests.server.test_students import WEEK

@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from autograder.submissions.dates import parse_moment
+from autograder.course.dates import parse_moment
 
 CHICAGO = ZoneInfo("America/Chicago")
 

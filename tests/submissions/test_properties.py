@@ -8,11 +8,11 @@ from pathlib import Path
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from autograder.lms.downloads.finding import find_submissions
 from autograder.notebooks.program import program_of
 from autograder.notebooks.reading import read_notebook
 from autograder.notebooks.records import Handout
 from autograder.notebooks.work import work_in
-from autograder.submissions.finding import find_submissions
 
 EXERCISES = Path(__file__).parents[2] / "exercises"
 seeded = settings(

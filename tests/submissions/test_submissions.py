@@ -18,9 +18,9 @@ from autograder.course.counting import choose
 from autograder.course.history import History, Received
 from autograder.course.lateness import Deadline
 from autograder.errors import InputError
+from autograder.lms.downloads.finding import find_submissions
 from autograder.notebooks.reading import read_notebook
 from autograder.notebooks.records import Handout
-from autograder.submissions.finding import find_submissions
 
 A, B = "03-steps", "01-clocks"
 NB = f"{A}.ipynb"

@@ -8,13 +8,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from autograder import internals
 from autograder.errors import InputError, cause_of
 from autograder.explain.checks import check_budget, check_model
 from autograder.explain.profile.result import Profile
 from autograder.explain.profile.step import check_strategy, measure
 from autograder.explain.sources import opened, spare, state_of
 from autograder.explain.state import preserved
+from autograder.frameworks import internals
 
 
 def profile_step(

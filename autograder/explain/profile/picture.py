@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from autograder.explain.profile.records import LayerTime, Times
-from autograder.report.style import STYLE
+from autograder.pages.style import STYLE
 from autograder.text import duration, printable
 
 _PHASES = {"Forward": "C0", "Backward": "C1", "Optimizer": "C2"}

@@ -10,13 +10,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from autograder import internals
 from autograder.errors import InputError, cause_of
 from autograder.explain.profile import timeline
 from autograder.explain.profile.machine import repeat
 from autograder.explain.profile.marks import Marks
 from autograder.explain.profile.result import Profile
 from autograder.explain.profile.tally import tally
+from autograder.frameworks import internals
 from autograder.text import printable
 
 _LEAST_ALLOWANCE = 1.0

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from autograder import internals
+from autograder.frameworks import internals
 
 STEP = "profiled step"
 _OP = re.compile(r"([\w./>\\-]+):(\w+)")

@@ -1,1 +1,0 @@
-"""An assignment's folder: its code, its notebooks, its hidden cases and its sample answers."""

@@ -1,1 +1,0 @@
-"""For authors: build notebooks from solutions/, test that they are sound, and bundle them."""

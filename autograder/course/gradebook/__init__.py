@@ -1,1 +1,0 @@
-"""nbgrader's gradebook, which shows the attempt that counts and holds the manual grades."""

@@ -1,1 +1,0 @@
-"""What a task is, and how an answer is judged and scored."""

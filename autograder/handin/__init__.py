@@ -1,1 +1,0 @@
-"""A student's side of the hand-in server. It needs only the base package."""

@@ -1,0 +1,84 @@
+"""A look inside each file that was handed in: what it is, and when it arrived."""
+
+import json
+import secrets
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from autograder import limits
+from autograder.course.attempts import NO_TIME
+from autograder.course.dates import parse_moment
+from autograder.errors import InputError
+from autograder.files import read_text
+from autograder.lms.downloads.layouts import TIMESTAMP, HandIn
+from autograder.lms.downloads.listing import is_archive, is_zip
+from autograder.lms.downloads.uploads import Upload
+from autograder.notebooks.reading import load_notebook
+from autograder.notebooks.recognition import Recogniser, declared_assignment
+from autograder.notebooks.work import work_in
+
+_FRAGMENT_BYTES = 1 * limits.MB
+_HAND_IN = "Hand in the notebook as an .ipynb file."
+
+
+def inspect(hand_in: HandIn, recogniser: Recogniser, expected: str, workspace: Path) -> Upload:
+    entry, name = hand_in.file, hand_in.file.parts[-1]
+    time, warnings = _arrival(hand_in)
+    upload = Upload(
+        hand_in, submitted_at=time, time_is_unreadable=bool(warnings), warnings=warnings
+    )
+
+    def without_match(cause: str, *, damaged: bool = False, fragment: str = "") -> Upload:
+        problem = f"{entry.shown} {cause}" if cause else ""
+        traces = frozenset(recogniser.by_fragment(fragment) if fragment else ())
+        return replace(upload, problem=problem, damaged=damaged, traces_of=traces)
+
+    if entry.problem:
+        return without_match(f"{entry.problem}.", damaged=entry.is_notebook or is_zip(name))
+    if entry.path is None or name.lower() == TIMESTAMP:
+        return without_match("")
+    if is_archive(name):
+        kind = "holds no notebook" if is_zip(name) else "is an archive, but not a ZIP"
+        return without_match(f"{kind}. {_HAND_IN}")
+    if not entry.is_notebook:
+        return without_match(f"is {_kind(name)}not a notebook. {_HAND_IN}")
+    try:
+        notebook, repairs = load_notebook(entry.path)
+    except InputError as error:
+        return without_match(f"{error}.", damaged=True, fragment=entry.head(_FRAGMENT_BYTES))
+    if match := recogniser.match(notebook, hand_in.inner[-1], expected):
+        read = workspace / f"{secrets.token_hex(8)}.json"
+        workspace.mkdir(parents=True, exist_ok=True)
+        read.write_text(json.dumps(notebook))
+        work = work_in(notebook, recogniser.handouts[match.assignment], match.notebook)
+        return replace(upload, match=match, warnings=(*warnings, *repairs), work=work, read=read)
+    if declared := declared_assignment(notebook):
+        return without_match(f"is the notebook of {declared}, which is not a known assignment.")
+    return without_match(
+        "is a notebook, but has neither the cells nor the answers of an assignment."
+    )
+
+
+def _arrival(hand_in: HandIn) -> tuple[datetime | None, tuple[str, ...]]:
+    text, stamp = hand_in.label.timestamp, hand_in.timestamp_file
+    try:
+        if stamp is not None:
+            if stamp.path is None:
+                raise ValueError(f"it {stamp.problem}")
+            try:
+                text = read_text(stamp.path, limits.NOTE_BYTES)[0].strip("\0\x1a \t\r\n")
+            except InputError as error:
+                raise ValueError(f"it {error}") from None
+            if not text:
+                raise ValueError("it is empty")
+        # A time without a zone is UTC to nbgrader.
+        return parse_moment(text, UTC) if text else None, ()
+    except ValueError as error:
+        source = (stamp or hand_in.file).shown
+        return None, (f"{NO_TIME} the timestamp in {source} is unreadable: {error}.",)
+
+
+def _kind(name: str) -> str:
+    kinds = {"html": "an HTML page, ", "pdf": "a PDF document, ", "py": "a Python script, "}
+    return kinds.get(name.lower().rpartition(".")[2], "")

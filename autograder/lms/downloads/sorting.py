@@ -1,0 +1,164 @@
+"""Which assignment each of a student's files belongs to, readable or not."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from autograder.lms.downloads.layouts import HandIn
+from autograder.lms.downloads.listing import is_zip
+from autograder.lms.downloads.slots import Earlier, slots, usual_assignments
+from autograder.lms.downloads.uploads import Upload
+from autograder.notebooks.recognition import Match, Recogniser
+from autograder.notebooks.records import Handout
+
+
+@dataclass
+class Pile:
+    """One student's files for one assignment."""
+
+    good: list[Upload] = field(default_factory=list)
+    other: list[Upload] = field(default_factory=list)
+
+
+class Sorter:
+    def __init__(
+        self,
+        handouts: Mapping[str, Handout],
+        recogniser: Recogniser,
+        only: str | None,
+        hand_ins: Sequence[HandIn],
+        uploads: Sequence[Upload],
+        earlier: Earlier,
+    ) -> None:
+        self.skipped: list[str] = []
+        self._handouts, self._recogniser, self._only = handouts, recogniser, only
+        filed = [hand_in for hand_in in hand_ins if hand_in.label.assignment]
+        self._trees = {hand_in.batch for hand_in in filed}
+        self._filers = {hand_in.label.student.id for hand_in in filed}
+        self._is_one_file = len(hand_ins) == 1
+        self._usual, self._slots = usual_assignments(uploads), slots(uploads, earlier)
+
+    def piles(self, uploads: Sequence[Upload]) -> dict[str, Pile]:
+        """By assignment, or under "" where nothing tells which. The uploads are one student's."""
+        piles: dict[str, Pile] = defaultdict(Pile)
+        matched = self._meant_as_work([(a, a.match) for a in uploads if a.match])
+        strays = []
+        for upload, match in matched:
+            if self._expected(upload) in (None, match.assignment):
+                piles[match.assignment].good.append(self._with_remarks(upload, match, matched))
+            else:
+                strays.append((upload, match))
+        graded = set(piles)
+        unplaced = []
+        for upload in uploads:
+            if upload.match is None and (assignment := self._place(upload, graded)):
+                piles[assignment].other.append(upload)
+            elif upload.match is None:
+                unplaced.append(upload)
+        for upload, match in strays:
+            self._place_stray(upload, match.assignment, piles, graded)
+        self._place_the_rest(unplaced, piles, has_strays=bool(strays))
+        return {name: pile for name, pile in piles.items() if self._only in (None, name)}
+
+    def _expected(self, upload: Upload) -> str | None:
+        """The assignment that it was handed in for, where that is known."""
+        hand_in = upload.hand_in
+        slot = self._slots.get(hand_in.batch) if hand_in.label.is_from_an_lms else None
+        return hand_in.label.assignment or self._only or slot
+
+    def _meant_as_work(self, matched: list[tuple[Upload, Match]]) -> list[tuple[Upload, Match]]:
+        """A student who zips the whole course folder has not handed in every assignment anew."""
+        assignments = {match.assignment for _, match in matched}
+        kept, left = [], []
+        for upload, match in matched:
+            hand_in = upload.hand_in
+            expected = self._only or self._usual.get(hand_in.batch)
+            extra = len(assignments) > 1 and not hand_in.label.assignment
+            extra = extra and match.assignment != expected
+            zipped = any(map(is_zip, hand_in.file.parts[len(hand_in.batch) :]))
+            if extra and zipped and hand_in.label.student.lms_id and expected in assignments:
+                left.append(
+                    f"{upload.shown} belongs to {match.assignment}, but came in for {expected}."
+                )
+            elif (extra or hand_in.unnamed) and not upload.work.size:
+                left.append(f"{upload.shown} is a blank handout.")
+            else:
+                kept.append((upload, match))
+        if not kept and len(assignments) > 1:
+            return matched
+        self.skipped += left
+        return kept
+
+    def _place(self, upload: Upload, graded: Collection[str]) -> str:
+        if filed_under := upload.hand_in.label.assignment:
+            return filed_under
+        if (graded and not upload.damaged) or self._is_in_unknown_folder(upload):
+            return ""
+        if named := self._recogniser.by_name("/".join(upload.hand_in.inner)):
+            return named
+        return next(iter(upload.traces_of)) if len(upload.traces_of) == 1 else ""
+
+    def _is_in_unknown_folder(self, upload: Upload) -> bool:
+        """In a <student>/<assignment>/ tree, it was handed in for something else."""
+        hand_in = upload.hand_in
+        if hand_in.batch not in self._trees or len(hand_in.inner) < 2 or upload.traces_of:
+            return False
+        return not is_zip(hand_in.inner[0]) and not self._recogniser.by_name(hand_in.inner[0])
+
+    def _place_stray(
+        self, upload: Upload, actual: str, piles: dict[str, Pile], graded: Collection[str]
+    ) -> None:
+        """The notebook of one assignment, where that of another was expected."""
+        filed_under, expected = upload.hand_in.label.assignment, self._expected(upload) or ""
+        problem = f"{upload.shown} is the notebook of {actual}, not of {expected}."
+        if filed_under or self._is_one_file or self._slots.get(upload.hand_in.batch) == expected:
+            piles[expected].other.append(replace(upload, match=None, problem=problem, holds=actual))
+        elif expected not in graded:
+            self.skipped.append(problem)
+        if expected not in graded and actual not in graded:
+            warning = f"{upload.shown} was handed in for {expected}, but holds {actual}."
+            warnings = (*upload.warnings, warning)
+            piles[actual].good.append(replace(upload, warnings=warnings, slot=expected))
+
+    def _place_the_rest(
+        self, unplaced: Sequence[Upload], piles: dict[str, Pile], has_strays: bool
+    ) -> None:
+        elsewhere = [upload for upload in unplaced if self._is_in_unknown_folder(upload)]
+        loose = [upload for upload in unplaced if not self._is_in_unknown_folder(upload)]
+        if loose and not piles:
+            hand_in = loose[0].hand_in
+            is_known = has_strays or hand_in.label.student.id in self._filers
+            if not is_known or any(upload.damaged for upload in loose):
+                sole = next(iter(self._handouts)) if len(self._handouts) == 1 else ""
+                piles[self._only or self._usual.get(hand_in.batch) or sole] = Pile()
+        for upload in loose:
+            # One unreadable file of no known assignment does not put them all in doubt.
+            shared = replace(upload, damaged=False) if len(piles) > 1 else upload
+            for pile in piles.values():
+                pile.other.append(shared)
+        if elsewhere and not piles and self._only is None:
+            piles[""].other += elsewhere
+        else:
+            folders = {
+                "/".join(a.hand_in.file.parts[: 1 - len(a.hand_in.inner)]) for a in elsewhere
+            }
+            self.skipped += [
+                f"{name} is not the folder of an assignment." for name in sorted(folders)
+            ]
+
+    def _with_remarks(
+        self, upload: Upload, match: Match, own: Sequence[tuple[Upload, Match]]
+    ) -> Upload:
+        hand_in, remarks = upload.hand_in, []
+        slot, is_sure = (
+            self._slots.get(hand_in.batch, match.assignment),
+            hand_in.label.is_from_an_lms,
+        )
+        lacks_it = all(other.assignment != slot for _, other in own)
+        if slot != match.assignment and not hand_in.label.assignment and (is_sure or lacks_it):
+            upload = replace(upload, slot=slot, slot_is_sure=is_sure)
+            if is_sure:
+                remarks.append(f"{upload.shown} came in a download that is mostly for {slot}.")
+        if hand_in.unnamed:
+            remarks.append(f"{upload.shown} names no student. Rename it to <student>.ipynb.")
+        return replace(upload, warnings=(*upload.warnings, *remarks))

@@ -1,0 +1,138 @@
+"""Which students' code is alike. docs/likeness.md has the method and its error rates."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy import sparse
+
+from autograder.pages.likeness.fingerprints import NO_RUN, covered, fingerprints, first_places
+
+
+@dataclass(frozen=True)
+class Rules:
+    run: int = 10
+    """Tokens in a fingerprint."""
+    least_tokens: int = 50
+    least_share: float = 0.5
+    ring: int = 5
+    common_share: float = 0.1
+    """Code is common if more than `ring` students have it, and more than this share of them."""
+
+    def most_holders(self, students: int) -> int:
+        return max(self.ring, int(self.common_share * students))
+
+
+RULES = Rules()
+
+
+@dataclass(frozen=True)
+class Code:
+    """One attempt's."""
+
+    student: str
+    attempt: int
+    cells: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Side:
+    code: Code
+    hashes: tuple[np.ndarray, ...]
+    """By cell."""
+    own: np.ndarray
+    """For each token of all cells, whether it is neither given nor common."""
+
+
+@dataclass(frozen=True)
+class Pair:
+    sides: tuple[Side, Side]
+    """The two attempts that share the most."""
+    since: tuple[int, int]
+    """Each student's first attempt that is alike to any of the other's."""
+    tokens: int
+    share: float
+    """Of the own tokens of the side that has fewer, so that adding code hides nothing."""
+
+
+def given_runs(sources: Iterable[str], rules: Rules = RULES) -> np.ndarray:
+    """The fingerprints of code that is no evidence."""
+    return np.unique(np.concatenate([fingerprints(text, rules.run) for text in ("", *sources)]))
+
+
+def find_pairs(codes: Sequence[Code], given: np.ndarray, rules: Rules = RULES) -> list[Pair]:
+    """One for each two students, most alike first. A student's attempts come oldest first."""
+    if not codes:
+        return []
+    of = cache(lambda source: fingerprints(source, rules.run))
+    by_cell = [tuple(map(of, code.cells or ("",))) for code in codes]
+    rows = [np.concatenate(cells) for cells in by_cell]
+    hashes, numbers = np.unique(np.concatenate(rows), return_inverse=True)
+    runs = np.split(numbers, np.cumsum([len(row) for row in rows[:-1]]))
+
+    discounted = _common(codes, runs, len(hashes), rules) | np.isin(hashes, given)
+    discounted[hashes == NO_RUN] = False
+    sides, evidence = [], []
+    for code, cells, row, own_runs in zip(codes, by_cell, rows, runs, strict=True):
+        own = ~covered(len(row), np.flatnonzero(discounted[own_runs]), rules.run)
+        sides.append(Side(code, cells, own))
+        # Code that a notebook repeats, as in a scratch copy of an answer, counts once.
+        places = first_places(row)
+        evidence.append(_runs_over(own, places, own_runs, len(hashes), rules.run))
+
+    found = defaultdict(list)
+    for a, b, tokens, share in _alike(evidence, rules):
+        if codes[a].student < codes[b].student:
+            found[codes[a].student, codes[b].student].append((tokens, share, a, b))
+    pairs = []
+    for _, matches in sorted(found.items()):
+        tokens, share, a, b = max(matches, key=lambda m: (m[0], m[1], -m[2], -m[3]))
+        since = codes[min(m[2] for m in matches)].attempt, codes[min(m[3] for m in matches)].attempt
+        pairs.append(Pair((sides[a], sides[b]), since, tokens, share))
+    return sorted(pairs, key=lambda pair: -pair.tokens * pair.share)
+
+
+def _common(codes: Sequence[Code], runs: list[np.ndarray], size: int, rules: Rules) -> np.ndarray:
+    """For each run, whether much of the class has it. A student's attempts count as one."""
+    by_student = defaultdict(list)
+    for code, own in zip(codes, runs, strict=True):
+        by_student[code.student].append(own)
+    holders = np.zeros(size, int)
+    for attempts in by_student.values():
+        holders[np.unique(np.concatenate(attempts))] += 1
+    return holders > rules.most_holders(len(by_student))
+
+
+def _runs_over(
+    own: np.ndarray, places: np.ndarray, runs: np.ndarray, size: int, run: int
+) -> sparse.csr_matrix:
+    """A row for each own token, which has the runs that it lies in."""
+    tokens = (places[:, None] + np.arange(run)).ravel()
+    kept = own[tokens]
+    distinct, rows = np.unique(tokens[kept], return_inverse=True)
+    columns = runs[places].repeat(run)[kept]
+    return sparse.csr_matrix((np.ones(len(rows), bool), (rows, columns)), (len(distinct), size))
+
+
+def _alike(
+    evidence: list[sparse.csr_matrix], rules: Rules
+) -> Iterator[tuple[int, int, int, float]]:
+    """Two attempts, in both orders, with the tokens and the share that they have in common."""
+    held = [np.unique(own.indices) for own in evidence]
+    attempts = np.arange(len(held)).repeat([len(runs) for runs in held])
+    # From each run to the attempts that have it, so that two with nothing in common never meet.
+    index = sparse.csr_matrix(
+        (np.ones(len(attempts), bool), (np.concatenate(held), attempts)),
+        (evidence[0].shape[1], len(evidence)),
+    )
+    sizes = np.array([own.shape[0] for own in evidence])
+    shared = {}
+    for a, own in enumerate(evidence):
+        counts = (own @ index).getnnz(axis=0)
+        least = np.maximum(rules.least_tokens, rules.least_share * np.minimum(sizes, sizes[a]))
+        shared.update({(a, int(b)): int(counts[b]) for b in np.flatnonzero(counts >= least)})
+    for (a, b), count in shared.items():
+        if tokens := min(count, shared.get((b, a), 0)):
+            yield a, b, tokens, float(tokens / min(sizes[a], sizes[b]))

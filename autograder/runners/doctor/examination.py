@@ -1,0 +1,166 @@
+"""The checks themselves. They go through the same code as a class's answers."""
+
+import os
+import traceback
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from enum import StrEnum
+
+from autograder.errors import InputError, cause_of
+from autograder.frameworks import FRAMEWORKS
+from autograder.frameworks.base import installed_version
+from autograder.notebooks.program import Cell, Program
+from autograder.results import TaskResult, Verdict
+from autograder.runners.devices import Device, DeviceChoice, cpu, find_devices, other_users
+from autograder.runners.doctor.task import KITS
+from autograder.runners.jobs import Job
+from autograder.runners.slot import Slot
+from autograder.runners.timed import grade_timed
+from autograder.sandbox.watch import Limits
+from autograder.tasks.catalog import Catalog
+from autograder.tasks.code import MODULE, Code
+from autograder.tasks.plans import TaskPlan
+from autograder.tasks.trial import new_seed
+from autograder.timing.pairing import Comparison
+from autograder.trees import digest
+
+
+class Mark(StrEnum):
+    OK = "ok"
+    NOTE = "note"
+    """Grading works, but could work better."""
+    FIX = "FIX"
+
+
+@dataclass(frozen=True)
+class Checked:
+    subject: str
+    mark: Mark
+    text: str
+    detail: str = ""
+    """For the report alone."""
+
+    def __str__(self) -> str:
+        return f"{self.mark:4} {self.subject}: {self.text}"
+
+
+# In order: the subject, the method of `Kit` that answers, and its verdict or failure.
+_ANSWERS = (
+    ("a fast answer", "at_once", Verdict.MET),
+    ("a copy of the baseline", "row_by_row", Verdict.MISSED),
+    ("work left queued", "leaving_work_queued", Verdict.MISSED),
+    ("an answer that fills the memory", "filling_the_memory", "memory"),
+    ("the fast answer after that", "at_once", Verdict.MET),
+)
+
+
+def _program(framework: str, method: str) -> Program:
+    source = (
+        f"from autograder.runners.doctor.task import KITS\nanswer = KITS[{framework!r}].{method}"
+    )
+    return Program((Cell(1, source),), {"doctor": "answer"})
+
+
+def _plan(framework: str, device: Device) -> TaskPlan:
+    call = f"assignment({framework!r}, gpu={bool(device.card)})"
+    source = f"from autograder.runners.doctor.task import assignment\nASSIGNMENT = {call}"
+    starter, reference = (_program(framework, method) for method in ("row_by_row", "at_once"))
+    code = Code({MODULE: source.encode()})
+    return TaskPlan("doctor", code, {}, (), starter, reference, digest(source))
+
+
+def _judged(subject: str, result: TaskResult, wanted: str, log: tuple[str, ...]) -> Checked:
+    assert result.speed
+    got = result.speed.verdict if result.correct else result.failure
+    if result.speed.speedup:
+        text = f"{got}, at {result.speed.speedup:.3g}x against a {result.speed.target:g}x target"
+    else:
+        text = f"{result.message} {result.private_detail}".strip()[:400]
+    if got == wanted and not result.needs_review:
+        return Checked(subject, Mark.OK, text, "\n".join(log))
+    text = f"expected {wanted}, but got: {text.rstrip('.')}. Don't grade here, and report this."
+    return Checked(subject, Mark.FIX, text, "\n".join([*log, repr(result)]))
+
+
+def _noise(subject: str, itself: Comparison, noisy: bool) -> Checked:
+    text = f"the baseline against itself is {itself}"
+    if not noisy:
+        return Checked(subject, Mark.OK, text)
+    advice = (
+        f"Close results will go to review (load average {os.getloadavg()[0]:.1f}). "
+        "Stop other work, or use a machine with dedicated cores."
+    )
+    return Checked(subject, Mark.NOTE, f"{text}. {advice}")
+
+
+def _grade_answers(framework: str, slot: Slot) -> Iterator[Checked]:
+    plan = _plan(framework, slot.device)
+    calibration = slot.calibrations.of(plan, again=True)
+    reached = f"workers compute on the {slot.device.kind.upper()}, {calibration.size} rows a round"
+    yield Checked(framework, Mark.OK, reached, str(calibration))
+    yield _noise(f"{framework}, noise", Comparison(calibration.itself), calibration.noisy)
+    for subject, method, wanted in _ANSWERS:
+        job = Job(new_seed(), Limits(), _program(framework, method), (plan,))
+        graded = grade_timed(job, lambda framework: slot)
+        yield _judged(f"{framework}, {subject}", graded.tasks[0], wanted, graded.log)
+
+
+def _containment() -> Checked:
+    with closing(Slot(cpu(), "numpy", contained=True)) as slot:
+        try:
+            return Checked("containment", Mark.OK, slot.runner.containment)
+        except InputError as error:
+            return Checked("containment", Mark.FIX, str(error))
+
+
+def _examine_device(device: Device, frameworks: list[str], contained: bool) -> Iterator[Checked]:
+    if others := other_users(device):
+        pids = ", ".join(map(str, others))
+        yield Checked("device", Mark.FIX, f"Process {pids} is using {device.name}. Stop it.")
+    else:
+        yield Checked("device", Mark.OK, f"{device.kind.upper()}: {device.name}", repr(device))
+    usable = [name for name in frameworks if FRAMEWORKS[name].uses_gpu or not device.card]
+    if not usable:
+        yield Checked("frameworks", Mark.FIX, "For a GPU, install TensorFlow, JAX or PyTorch.")
+    for framework in usable:
+        try:
+            with closing(Slot(device, framework, contained)) as slot:
+                assert slot.runner
+                yield from _grade_answers(framework, slot)
+            if framework in ("jax", "torch") and installed_version("keras"):
+                framework = f"keras-{framework}"
+                with closing(Slot(device, framework, contained)) as slot:
+                    yield Checked(
+                        framework, Mark.OK, f"workers start on the {slot.runner.device.upper()}"
+                    )
+        except Exception as error:
+            text = str(error) if isinstance(error, InputError) else cause_of(error)
+            yield Checked(framework, Mark.FIX, text, traceback.format_exc())
+
+
+def _versions(catalog: Catalog, frameworks: list[str]) -> Checked:
+    try:
+        for assignment in (folder.assignment for folder in catalog.folders.values()):
+            if all(all(task.adapter.versions().values()) for task in assignment.tasks):
+                assignment.require_packages()
+    except InputError as error:
+        return Checked("versions", Mark.FIX, str(error))
+    versions = {p: v for name in frameworks for p, v in FRAMEWORKS[name].versions().items()}
+    return Checked("versions", Mark.OK, ", ".join(map(" ".join, versions.items())))
+
+
+def examine(choice: DeviceChoice, catalog: Catalog) -> Iterator[Checked]:
+    """With each framework that is installed, on one card of each model."""
+    frameworks = [name for name in KITS if all(FRAMEWORKS[name].versions().values())]
+    yield _versions(catalog, frameworks)
+    yield (containment := _containment())
+    warnings: list[str] = []
+    try:
+        devices = find_devices(choice, warnings.append)
+    except InputError as error:
+        yield Checked("device", Mark.FIX, str(error))
+        return
+    yield from (Checked("device", Mark.NOTE, text) for text in warnings)
+    for device in {device.name: device for device in reversed(devices)}.values():
+        yield from _examine_device(device, frameworks, containment.mark is Mark.OK)

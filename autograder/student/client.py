@@ -1,0 +1,145 @@
+"""Sending a notebook, and waiting for its result. No message here shows the link."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+import typer
+
+from autograder import limits
+from autograder.errors import InputError, Say
+from autograder.files import read_bytes, too_large
+from autograder.pages.wording import points
+from autograder.results import QUEUED, Status, SubmissionResult, for_a_student
+
+_MOST_MISSES = 240
+_LINK = re.compile(r"(https?://[^\s/?#@]+(?:/[^\s?#]*)?/for/[0-9a-f]{32})(?:[/?#.,]\S*)?")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+class _NoAnswer(InputError):
+    """The server may come back."""
+
+
+def _memo() -> Path:
+    return Path(typer.get_app_dir("inside-fit"), "link")
+
+
+def _link(given: str | None) -> str:
+    """The address of any of the student's pages will do."""
+    if given is None and not _memo().exists():
+        raise InputError(
+            "The first time, give your personal link: `--to LINK` in a terminal, or `to=` in a "
+            "notebook. Your instructor sends it to you."
+        )
+    if not (found := _LINK.fullmatch((given or _memo().read_text()).strip(" \t\r\n\xa0<>\"'“”"))):
+        raise InputError(
+            "That is not a complete personal link. It starts with http, and has 32 letters and "
+            "digits after /for/. Copy it again."
+        )
+    return f"{found[1]}/"
+
+
+def _ask(link: str, page: str, files: Any = None) -> Any:
+    host = link.split("/")[2]
+    try:
+        reply = requests.request(
+            "POST" if files else "GET",
+            link + page,
+            files=files,
+            headers={"Accept": "application/json"},
+            timeout=(15, 300 if files else 30),
+            allow_redirects=False,
+        )
+    except requests.exceptions.SSLError:
+        raise InputError(f"The certificate of {host} can't be trusted here.") from None
+    except requests.RequestException:
+        raise _NoAnswer(f"{host} doesn't respond. Check your connection.") from None
+    try:
+        answer = reply.json()
+    except ValueError:
+        raise _NoAnswer(f"{host} says: {reply.status_code} {reply.reason}.") from None
+    if not reply.ok:
+        raise (_NoAnswer if reply.status_code == 503 else InputError)(answer.get("error"))
+    return answer
+
+
+def _contents(paths: Sequence[Path]) -> list[tuple[str, tuple[str, bytes]]]:
+    files = []
+    for path in paths:
+        try:
+            files.append(("file", (path.name, read_bytes(path, limits.UPLOAD_BYTES))))
+        except InputError as error:
+            raise InputError(f"{path} {error}. Nothing was handed in.") from None
+    if (size := sum(len(content) for _, (_, content) in files)) > limits.UPLOAD_BYTES:
+        raise InputError(f"The upload {too_large(size, limits.UPLOAD_BYTES)}.")
+    return files
+
+
+def hand_in(paths: Sequence[Path], to: str | None, wait: bool, say: Say) -> dict[str, Any]:
+    """The attempt's JSON document. Raises InputError only if there is no receipt."""
+    link, files = _link(to), _contents(paths)
+    if link.startswith("http:") and urlsplit(link).hostname not in _LOOPBACK:
+        say("Warning: this link has no https, so others on the network can read it.")
+    try:
+        receipt = _ask(link, "submit", files)
+    except _NoAnswer as error:
+        raise InputError(f"{error} You have no receipt, so hand in again.") from None
+    when = f"{datetime.fromisoformat(receipt['time']).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+    student, assignment = receipt["student"], receipt["assignment"]
+    say(f"Handed in {assignment} for {student} on {when}. Receipt: {receipt['receipt']}.")
+    if to:
+        with suppress(OSError):  # Then they give the link again next time.
+            _memo().parent.mkdir(parents=True, exist_ok=True)
+            _memo().touch(0o600)
+            _memo().write_text(link)
+    try:
+        if wait:
+            _wait(link, receipt["status"], say)
+        document = _ask(link, receipt["result"])
+    except (InputError, KeyboardInterrupt):
+        document = for_a_student(
+            SubmissionResult(student, assignment, Status.GRADED, "", (), None, 0)
+        )
+        document["submissions"][0] |= {"status": QUEUED, "receipt": receipt["receipt"]}
+    if document["submissions"][0]["status"] == QUEUED:
+        say("It will be graded. Open your link to see the result.")
+    return document
+
+
+def _wait(link: str, page: str, say: Say) -> None:
+    said, misses = "", 0
+    while misses < _MOST_MISSES:
+        try:
+            status, misses = _ask(link, page), 0
+        except _NoAnswer as error:
+            status, misses = {"done": False, "text": f"{error} Your attempt is safe."}, misses + 1
+        if status["done"]:
+            return
+        if status["text"] != said:
+            say(said := status["text"])
+        time.sleep(status.get("ask_again", 1))
+
+
+def summary(document: dict[str, Any]) -> Iterator[str]:
+    """The lines that follow the tasks."""
+    (own,) = document["submissions"]
+    yield from filter(None, (own["message"], *own["warnings"]))
+    most = points(own["max_score"] - own["manual_points"])
+    if own["score"] is None:
+        yield "This attempt has no score yet. Hand in again, or wait for your instructor's review."
+    else:
+        yield f"Attempt {own['attempt']}: {points(own['score'])} of {most} automatic points."
+    if own["final_score"] is not None:
+        score = f"{points(own['final_score'])} of {points(own['max_score'])}"
+        yield (
+            f"Attempt {own['attempt_that_counts']} counts. With grades by hand and any late "
+            f"penalty, your score is {score}."
+        )
+        yield from own["notes"]

@@ -1,0 +1,148 @@
+"""A process of the student's own, in which `autograder check` runs cells and judges one answer.
+
+Nothing is contained. The process is there so that a crash or a hang costs only one task.
+"""
+
+import faulthandler
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from autograder.errors import cause_of
+from autograder.notebooks.program import Cell
+from autograder.results import TaskResult
+from autograder.sandbox import cells
+from autograder.sandbox.failures import SideFailed
+from autograder.sandbox.places import failure_in_dump, locate
+from autograder.sandbox.reports import CellReport, cell_report
+from autograder.tasks import scoring
+from autograder.tasks.code import load
+from autograder.tasks.local import judge_here
+from autograder.tasks.spec import Task
+from autograder.tasks.trial import Wrong
+from autograder.trees import write_files
+
+
+class _Inside:
+    """Each public method serves the request of that name."""
+
+    def __init__(self, scratch: Path, task_id: str, stack_file: int) -> None:
+        os.chdir(scratch)
+        self._assignment, self._stack_file = load(scratch), stack_file
+        self._assignment.task(task_id).adapter.load()
+        sys.path.insert(0, str(scratch))
+        self._cells = cells.Cells(stack_file)
+
+    @contextmanager
+    def _limit(self, seconds: float) -> Iterator[None]:
+        faulthandler.dump_traceback_later(seconds, file=self._stack_file, exit=True)
+        try:
+            yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def run_cell(self, cell: Cell, until: int | None, watch: list[str], seconds: float) -> Any:
+        with self._limit(seconds):
+            return self._cells.run(cell.source, cell.number, until, watch)
+
+    def remember(self) -> None:
+        self._cells.remember()
+
+    def judge(
+        self, task_id: str, changes: Mapping[str, Any], untouched: bool, seconds: float
+    ) -> TaskResult:
+        task = self._assignment.task(task_id).adjusted(**changes)
+        try:
+            answer = self._cells.answer(task.defines)
+            # Only the answer's own rounds are limited, and each on its own.
+            return judge_here(task, answer, locate, untouched, lambda: self._limit(seconds))
+        except SideFailed as failed:
+            if failed.kind == "missing":
+                return scoring.lost(task, None, failed.kind, str(Wrong.of(failed)))
+            return _fault(task, failed)
+        except Exception as error:
+            return _fault(task, error)
+
+
+def _fault(task: Task, error: Exception) -> TaskResult:
+    return replace(scoring.fault(task, ""), message=f"The check itself failed: {cause_of(error)}")
+
+
+def _serve(pipe: Any, scratch: Path, task_id: str, dump: Path) -> None:
+    with open(os.devnull, "r+") as null, dump.open("a") as stack:
+        for descriptor in (0, 1, 2):
+            os.dup2(null.fileno(), descriptor)
+        faulthandler.enable(stack, all_threads=False)
+        inside = _Inside(scratch, task_id, stack.fileno())
+        while True:
+            method, arguments = pipe.recv()
+            pipe.send(getattr(inside, method)(*arguments))
+
+
+def _context(task: Task) -> Any:
+    """On Linux, one process imports the framework and the others are its forks."""
+    os.environ.update(cells.ENVIRONMENT | task.adapter.environment(), TF_CPP_MIN_LOG_LEVEL="3")
+    if sys.platform != "linux":
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([f"{__package__}.silence", __name__, *task.adapter.packages])
+    return context
+
+
+class OwnKernel:
+    def __init__(self, task: Task, files: Mapping[str, bytes], seconds: float) -> None:
+        """`seconds` is the limit for one round of the answer."""
+        self._seconds = seconds
+        self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        scratch, self._dump = Path(self._folder.name, "work"), Path(self._folder.name, "stack")
+        write_files(scratch, files)
+        context = _context(task)
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, scratch, task.id, self._dump))
+        self._process.start()
+        theirs.close()
+
+    def _ask(self, method: str, *arguments: Any, seconds: float) -> Any:
+        try:
+            self._pipe.send((method, arguments))
+            # Something that it started may hold the pipe open after its end.
+            while not self._pipe.poll(0.5):
+                if not self._process.is_alive():
+                    raise EOFError
+            return self._pipe.recv()
+        except (EOFError, ConnectionError):
+            dump = self._dump.read_text(errors="replace")
+            if "Timeout (" in dump:  # faulthandler's own heading
+                raise failure_in_dump(
+                    dump, "timeout", f"was still running after {seconds:g} s"
+                ) from None
+            raise failure_in_dump(dump, "crash", "ended its process") from None
+
+    def run_cell(
+        self, cell: Cell, until: int | None, watch: list[str], seconds: float
+    ) -> CellReport:
+        start = time.monotonic()
+        said = self._ask("run_cell", cell, until, watch, seconds, seconds=seconds)
+        return cell_report(said, time.monotonic() - start)
+
+    def remember(self) -> None:
+        self._ask("remember", seconds=self._seconds)
+
+    def judge(self, task: Task, changes: Mapping[str, Any], untouched: bool) -> TaskResult:
+        seconds = self._seconds
+        try:
+            return self._ask("judge", task.id, changes, untouched, seconds, seconds=seconds)
+        except SideFailed as failed:
+            return scoring.lost(task, None, failed.kind, str(Wrong.of(failed)))
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._folder.cleanup()

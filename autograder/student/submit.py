@@ -1,0 +1,41 @@
+"""`submit`, for a notebook's cell."""
+
+import os
+import time
+from pathlib import Path
+
+from IPython.display import display
+
+from autograder.pages.task import task_view
+from autograder.results import QUEUED, from_json
+from autograder.student.client import hand_in, summary
+from autograder.text import duration, printable
+
+
+def submit(
+    notebook: str | Path, *files: str | Path, to: str | None = None, wait: bool = True
+) -> None:
+    """Hands in a saved notebook, and shows the official verdict. Under a grader it does nothing.
+
+    Args:
+        notebook: The notebook's file. Save it first: the file is sent as it is on the disk.
+        files: Other files of yours that it needs.
+        to: Your personal link. It is remembered, so you can take it out of the cell afterwards.
+        wait: False stops at the receipt.
+
+    Raises:
+        InputError: It was refused, and nothing was handed in.
+    """
+    if os.environ.get("NBGRADER_EXECUTION") or os.environ.get("NBGRADER_VALIDATING"):
+        return
+
+    def say(text: str) -> None:
+        print(printable(text), flush=True)
+
+    if (path := Path(notebook)).is_file():
+        age = duration(max(1, time.time() - path.stat().st_mtime))
+        say(f"Sending {path.name}, as it was saved {age} ago.")
+    document = hand_in([path, *map(Path, files)], to, wait, say)
+    if document["submissions"][0]["status"] != QUEUED:
+        display(*map(task_view, from_json(document)[0].tasks))
+        say("\n".join(summary(document)))

@@ -1,0 +1,184 @@
+"""A side in this very process: convenient and portable, but it trusts the code that it times."""
+
+import ctypes
+import gc
+import json
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import psutil
+
+from autograder.results import TaskResult
+from autograder.sandbox.failures import Locate
+from autograder.tasks.checks import Data, Holds, as_data
+from autograder.tasks.judge import judge
+from autograder.tasks.memory import Peak
+from autograder.tasks.scoring import as_untouched, published_goal
+from autograder.tasks.spec import Case, Task
+from autograder.tasks.stage import Played, Side, Stage, own_answer
+from autograder.tasks.trial import new_seed
+from autograder.timing.pairing import Budget
+
+Guard = Callable[[], AbstractContextManager[object]]
+"""Surrounds each round of a side."""
+
+
+_LEAST_GROWTH_BYTES = 4 * 2**20
+_ESTIMATE = (
+    "This is an estimate from inside your notebook. The grader measures on a CPU, from outside, "
+    "and also counts what your answer keeps between rounds. So leave some room."
+)
+_TIMED_ONCE = (
+    "To save you time, this check timed the baseline only once. The grader times it in every "
+    "round, so its speedup can differ by more than the interval shows."
+)
+
+
+def _give_back_free_memory() -> None:
+    """glibc keeps freed memory, and a round that reuses it would seem to need none."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
+class LocalSide:
+    def __init__(
+        self,
+        task: Task,
+        function: Any,
+        locate: Locate = lambda file, line: "",
+        guard: Guard = nullcontext,
+    ) -> None:
+        self._stage, self._locate, self._guard = Stage(task, function), locate, guard
+        self._framework = task.adapter
+
+    @contextmanager
+    def _prepared(self, case: Case, seed: int) -> Iterator[None]:
+        try:
+            with self._guard():
+                self._stage.prepare(case, seed)
+                yield
+        except (Exception, SystemExit) as error:
+            raise self._stage.failure(error, self._locate) from error
+
+    def run(self, case: Case, seed: int, inputs: Data) -> Played:
+        own = as_data(inputs)  # A side that changes its inputs must not change the other's.
+        with self._prepared(case, seed):
+            start = time.perf_counter()
+            results = self._stage.play(own)
+            return Played(results, time.perf_counter() - start)
+
+    def run_for_memory(self, case: Case, seed: int, inputs: Data) -> Played:
+        """The process doesn't grow if its allocator has room, so the framework counts too."""
+        _give_back_free_memory()
+        process, done = psutil.Process(), threading.Event()
+        sizes = [process.memory_info().rss]
+
+        def keep_looking() -> None:
+            while not done.wait(0.001):
+                if process.memory_info().rss > sizes[-1] + _LEAST_GROWTH_BYTES:
+                    _give_back_free_memory()  # Or the gaps between arrays would count.
+                    sizes.append(max(sizes[-1], process.memory_info().rss))
+
+        counted = self._framework.count_memory()
+        threading.Thread(target=keep_looking).start()
+        try:
+            played = self.run(case, seed, inputs)
+        finally:
+            done.set()
+        most = max(sizes[-1] - sizes[0], counted())
+        return replace(played, peak=Peak(most / 2**20, note=_ESTIMATE))
+
+    def observe(self, case: Case, seed: int, inputs: Data) -> dict[str, int]:
+        with self._prepared(case, seed):
+            return self._stage.observe(as_data(inputs))
+
+
+class _TimedOnce(LocalSide):
+    """A baseline that is a whole training. Later rounds of the same kind repeat its first time."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task, task.baseline)
+        self._warm: dict[str, dict[str, Played]] = {}
+
+    @staticmethod
+    def suits(task: Task) -> bool:
+        """Not if any check needs the baseline's results for the round."""
+        return bool(task.accuracy) and all(isinstance(check, Holds) for check in task.checks)
+
+    def run(self, case: Case, seed: int, inputs: Data) -> Played:
+        key = json.dumps(case, sort_keys=True)
+        if key not in self._warm:  # A case's first round may include tracing, so it is not kept.
+            self._warm[key] = {}
+            return super().run(case, seed, inputs)
+        kept, shapes = self._warm[key], str([array.shape for array in inputs.values()])
+        if shapes not in kept:
+            kept[shapes] = super().run(case, seed, inputs)
+        return kept[shapes]
+
+
+class LocalVenue:
+    budgets = (Budget(pairs=40, seconds=3),)
+
+    def __init__(self, task: Task, answer: Any, locate: Locate, guard: Guard) -> None:
+        baseline = _TimedOnce(task) if _TimedOnce.suits(task) else LocalSide(task, task.baseline)
+        self._sides = (
+            task.baseline and baseline,
+            LocalSide(task, own_answer(task, answer), locate, guard),
+        )
+
+    def sides(self, fresh: bool) -> AbstractContextManager[tuple[Side | None, Side]]:
+        return nullcontext(self._sides)
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        # A full collection over all of a framework's objects would cost some round 0.3 s.
+        gc.freeze()
+        try:
+            yield
+        finally:
+            gc.unfreeze()
+
+
+class _FirstRound:
+    """A guard that also looks, once and outside the timing, for what would fail on a GPU."""
+
+    def __init__(self, task: Task, guard: Guard) -> None:
+        self._watches, self._guard = iter([task.adapter.gpu_hazards]), guard
+        self.hazards: list[str] = []
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        watch = next(self._watches, lambda: nullcontext(self.hazards))
+        with self._guard(), watch() as self.hazards:
+            yield
+
+
+def judge_here(
+    task: Task, answer: Any, locate: Locate, untouched: bool, guard: Guard = nullcontext
+) -> TaskResult:
+    """On the public cases, against the published targets."""
+    task.adapter.load()
+    goal = published_goal(task)
+    if goal and task.speed:
+        # The starter is as slow as the baseline at any size, so don't make the student wait.
+        quick = untouched and task.timed_case in task.cases
+        goal = replace(goal, size=task.timed_case["size"] if quick else task.speed.check_size)
+        if quick:  # An accuracy is promised only at the full size.
+            task = replace(task, accuracy=None)
+    first = _FirstRound(task, guard)
+    with task.adapter.full_precision():
+        result = judge(task, goal, (), LocalVenue(task, answer, locate, first), new_seed())
+    result = replace(result, diagnosis=(*first.hazards, *result.diagnosis))
+    if result.accuracy and _TimedOnce.suits(task):
+        result = replace(result, message=f"{result.message} {_TIMED_ONCE}")
+    if result.needs_review:
+        advice = "Close other programs and check again, or make your answer faster."
+        if result.memory or not result.correct:
+            advice = "Improve your answer a little more, so that every round meets the target."
+        result = replace(result, message=f"{result.message} {advice}")
+    return as_untouched(result) if untouched else result

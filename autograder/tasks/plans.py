@@ -1,0 +1,109 @@
+"""An assignment made ready for grading, from its folder and one course's points and targets."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from autograder.notebooks.program import Program, program_of
+from autograder.notebooks.records import Handout, Notebook, grade_id, is_setup
+from autograder.notebooks.release import release_notebook
+from autograder.notebooks.sameness import code_shape
+from autograder.tasks.behaviour import behaviour
+from autograder.tasks.catalog import Folder
+from autograder.tasks.code import Code
+from autograder.tasks.notebooks import Changes, handout, source_notebook
+from autograder.tasks.solutions import hidden_cases
+from autograder.tasks.spec import Case, Task
+from autograder.trees import digest
+
+
+@dataclass(frozen=True)
+class TaskPlan:
+    """How one task is graded, for every student alike. It is complete, so it can travel."""
+
+    id: str
+    code: Code
+    changes: Mapping[str, Any]
+    """The course's arguments for `Task.adjusted`."""
+    hidden: tuple[Case, ...]
+    starter: Program
+    reference: Program
+    behaviour: str
+    """A digest of the task's code, its set-up and its starter, and of a timed task's reference."""
+
+    @property
+    def published(self) -> Task:
+        return self.code.load().task(self.id)
+
+    @property
+    def task(self) -> Task:
+        return self.published.adjusted(**self.changes)
+
+    @property
+    def key(self) -> str:
+        """Changes with everything about the task that can change a result, and nothing else."""
+        task, stakes = self.task, [self.task.points]
+        if task.speed:
+            stakes += [task.speed.stretch or 0, *(n for step in task.speed.all_steps for n in step)]
+        if task.memory:
+            stakes += [number for step in task.memory.steps for number in step]
+        cases = [sorted(case.items()) for case in self.hidden]
+        return digest(self.behaviour, [float(number) for number in stakes], cases)
+
+
+@dataclass(frozen=True)
+class AssignmentPlan:
+    source: Notebook
+    handout: Handout
+    code: Code
+    tasks: tuple[TaskPlan, ...]
+
+    @property
+    def id(self) -> str:
+        return self.handout.assignment
+
+    @property
+    def release(self) -> Notebook:
+        return self.handout.notebooks[self.id]
+
+    @property
+    def manual_points(self) -> float:
+        marks = (cell.metadata.get("nbgrader", {}) for cell in self.source.cells)
+        return float(sum(m["points"] for m in marks if m.get("grade") and m.get("solution")))
+
+    @cached_property
+    def max_score(self) -> float:
+        return self.manual_points + sum(plan.task.max_score for plan in self.tasks)
+
+    @cached_property
+    def keys(self) -> dict[str, str]:
+        return {plan.id: plan.key for plan in self.tasks}
+
+    def task_plan(self, id: str) -> TaskPlan:
+        return {plan.id: plan for plan in self.tasks}[id]
+
+
+def plan_assignment(folder: Folder, changes: Changes | None = None) -> AssignmentPlan:
+    changes = changes or {}
+    source = source_notebook(folder, changes)
+    release = release_notebook(source)
+    released, hidden = handout(folder.assignment, release), hidden_cases(folder)
+    starter, reference = (program_of(notebook, released)[0] for notebook in (release, source))
+    code, tasks = Code.of(folder.public), []
+    for task in folder.assignment.tasks:
+        # The reference matters to a result only where it shows what the machine allows.
+        cells = (source if task.starts_right else release).cells
+        own = [code_shape(c.source) for c in cells if is_setup(c) or grade_id(c) == task.id]
+        tasks.append(
+            TaskPlan(
+                task.id,
+                code,
+                changes.get(task.id, {}),
+                tuple(hidden.get(task.id, ())),
+                starter.up_to(task.id),
+                reference.up_to(task.id),
+                digest(behaviour(code, task.id), own),
+            )
+        )
+    return AssignmentPlan(source, released, code, tuple(tasks))

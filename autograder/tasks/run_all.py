@@ -1,0 +1,234 @@
+"""A task is judged on what Restart and Run All gives at its test cell.
+
+If a later cell defines the answer again, it is judged after that cell. Each task gets a process of
+its own, in which the cells run from the top, so no task sees another's hidden cases. The first run
+goes on to the student's last cell, to see where the answers are defined.
+"""
+
+import builtins
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Protocol, TypeVar
+
+from autograder.notebooks.program import Cell, Program, definition_of
+from autograder.notebooks.sameness import statements
+from autograder.results import TaskResult
+from autograder.sandbox.failures import UNDEFINED, SideFailed
+from autograder.sandbox.reports import CellReport
+from autograder.tasks.spec import Task
+
+_MISSING = ("missing", UNDEFINED)
+_PATIENCE, _GIVING_UP = 5, 20
+"""In time limits, spent on one notebook's cells: after the first, each new cell gets a tenth of
+the limit, and after the second, none is run."""
+_MOST_RESTARTS = 30
+_MOST_WARNINGS = 10
+
+
+class Kernel(Protocol):
+    """A process that runs cells."""
+
+    def run_cell(
+        self, cell: Cell, until: int | None, watch: list[str], seconds: float
+    ) -> CellReport:
+        """Raises SideFailed if the process ended, or had to be ended."""
+
+    def remember(self) -> None:
+        """The names that exist now get their values back before the answer is taken."""
+
+    def close(self) -> None: ...
+
+
+K = TypeVar("K", bound=Kernel)
+
+
+@dataclass(frozen=True)
+class _Trouble:
+    cell: Cell
+    failed: SideFailed
+    stopped: bool
+    """By a limit or by where it ran, and not by a mistake that it would have anywhere."""
+    fatal: bool = False
+
+    @property
+    def rest(self) -> str:
+        """The code that did not run, or did not finish."""
+        return "\n".join(self.cell.source.split("\n")[self.failed.statement - 1 :])
+
+    def __str__(self) -> str:
+        failed, number = self.failed, self.cell.number
+        line = failed.where.removeprefix(f"cell {number}, ") or f"line {failed.statement}"
+        verb = "was stopped" if self.stopped else "failed"
+        return f"Cell {number} {verb} at {line}: it {failed.what}. {failed.detail[:300]}".strip()
+
+
+class RunAll(Generic[K]):
+    """One notebook's runs. `start` gives a new kernel, and `last` is the task judged first."""
+
+    def __init__(
+        self, program: Program, start: Callable[[Task], K], seconds: float, last: Task
+    ) -> None:
+        self._program, self._start, self._seconds, self._last = program, start, seconds, last
+        self.outputs: dict[int, list[Any]] = {}
+        """By cell number. No hidden case has been seen when they are made."""
+        self._troubles: dict[int, _Trouble] = {}
+        self._took: dict[int, float] = {}
+        self._definitions: dict[str, dict[int, bool]] = {}
+        self._spare: tuple[int, K] | None = None
+        self._surveyed = False
+
+    def close(self) -> None:
+        if self._spare:
+            self._spare[1].close()
+        self._spare = None
+
+    def kernel(self, task: Task, whole: bool = False) -> K:
+        """One in which the task's answer is defined. The caller closes it.
+
+        With `whole`, the later cells have run too, and have added the names that they define.
+        """
+        end = self._end_of(task)
+        if (
+            self._spare
+            and not whole
+            and (self._spare[0], self._last.adapter) == (end, task.adapter)
+        ):
+            kernel, self._spare = self._spare[1], None
+            return kernel
+        self.close()
+        return self._run(task, end, len(self._program.cells) if whole else end)
+
+    def is_untouched(self, task: Task) -> bool:
+        end, program = self._end_of(task), self._program
+        if program.starters is None or not (defined := self._defined_in(task)):
+            return False
+        ran = [
+            cell.source.removesuffix(self._troubles[index].rest if index in self._troubles else "")
+            for index, cell in enumerate(program.cells[:end])
+        ]
+        # The second test is for a definition that only running shows, such as one by %run.
+        last = {statement.shape for statement in statements(ran[defined[-1]]) or ()}
+        starters = program.starters
+        return starters.is_untouched(task.id, ran) and bool(last & starters.own[task.id])
+
+    def judged(self, task: Task, judge: Callable[[bool], TaskResult]) -> TaskResult:
+        """`judge(whole)` judges the answer in `kernel(task, whole)`."""
+        result = judge(False)
+        if result.failure == UNDEFINED and self._end_of(task) < len(self._program.cells):
+            result = judge(True)
+        if result.failure == "grader" or (result.correct and not result.failure):
+            return result
+        troubles = [trouble for _, trouble in sorted(self._troubles.items())]
+        causes = [t for t in troubles if definition_of(task.defines).search(t.rest)]
+        if doubts := [
+            t for t in causes + troubles if t.stopped and self._may_be_why(t, task, result)
+        ]:
+            message = f"{result.message} {doubts[0]} That cell may be the cause."
+            return replace(result, message=message, needs_review=True)
+        if result.failure in _MISSING:
+            causes = causes or [t for t in troubles if not t.cell.given]
+        return replace(result, message=f"{result.message} {causes[0]}") if causes else result
+
+    @property
+    def limits_reached(self) -> set[str]:
+        return {trouble.failed.kind for trouble in self._troubles.values() if trouble.fatal}
+
+    def warnings(self) -> Iterator[str]:
+        """Each cell that was stopped or failed, and each answer that is defined more than once."""
+        troubles = [t for _, t in sorted(self._troubles.items()) if t.stopped or not t.cell.given]
+        troubles.sort(key=lambda trouble: not trouble.stopped)
+        yield from map(str, troubles[:_MOST_WARNINGS])
+        if len(troubles) > _MOST_WARNINGS:
+            yield f"Another {len(troubles) - _MOST_WARNINGS} cells were stopped or failed."
+        for name, cells in self._definitions.items():
+            if len(defining := [index for index in sorted(cells) if cells[index]]) > 1:
+                number = self._program.cells[defining[-1]].number
+                yield f"`{name}` is defined in {len(defining)} cells. Cell {number} is graded."
+
+    def _defined_in(self, task: Task) -> list[int]:
+        """A later `speedup = 2.3` doesn't replace a function of that name as the answer."""
+        cells = self._definitions.get(task.defines, {})
+        return sorted([index for index, is_callable in cells.items() if is_callable] or cells)
+
+    def _end_of(self, task: Task) -> int:
+        """How many cells run before the task is judged."""
+        program = self._program
+        if not self._surveyed:
+            own = [index for index, cell in enumerate(program.cells) if not cell.given]
+            end = 1 + max([*own, *program.tests.values()], default=len(program.cells) - 1)
+            self._spare, self._surveyed = (end, self._run(self._last, end, end)), True
+        return 1 + max([program.tests.get(task.id, -1), *self._defined_in(task)])
+
+    def _run(self, task: Task, remembered_at: int, end: int) -> K:
+        """After a cell that ends the kernel, a new one runs it only up to that statement."""
+        while True:
+            with ExitStack() as undo:
+                kernel = self._start(task)
+                undo.callback(kernel.close)
+                if all(self._step(kernel, index, index == remembered_at) for index in range(end)):
+                    undo.pop_all()
+                    return kernel
+
+    def _step(self, kernel: K, index: int, remember: bool) -> bool:
+        """Runs one cell, and says whether the kernel is still there."""
+        cell, earlier = self._program.cells[index], self._troubles.get(index)
+        until = earlier.failed.statement if earlier and earlier.fatal else None
+        if not (seconds := self._allowance(index)):
+            failed = SideFailed("timeout", "was not run, since the cells above took too long")
+            self._troubles[index] = _Trouble(cell, failed, stopped=True, fatal=True)
+        try:
+            if remember:
+                kernel.remember()
+            if not seconds or until == 1:
+                return True
+            report = kernel.run_cell(cell, until, list(self._program.defines.values()), seconds)
+        except SideFailed as failed:
+            if until == 1 or not seconds:
+                raise RuntimeError(f"A kernel ended between two cells: it {failed}") from failed
+            if until and failed.statement >= until:
+                failed.statement = 1
+            took = seconds if failed.kind == "timeout" else 0.0
+            report = CellReport([], failed, stopped=True, fatal=True, seconds=took)
+        self._took[index] = max(self._took.get(index, 0.0), report.seconds)
+        if report.error and not cell.number:
+            raise RuntimeError(f"The handout's set-up fails on this machine: it {report.error}")
+        if report.error and (report.fatal or not earlier):
+            self._troubles[index] = _Trouble(cell, report.error, report.stopped, report.fatal)
+        self.outputs.setdefault(cell.number, report.outputs)
+        for name in report.bound.keys() & set(self._program.defines.values()):
+            self._definitions.setdefault(name, {}).setdefault(index, report.bound[name])
+        return not report.fatal
+
+    def _allowance(self, index: int) -> float:
+        if not self._program.cells[index].number:
+            return max(self._seconds, 120)  # The set-up is the instructor's.
+        spent = sum(took for other, took in self._took.items() if other < index) / self._seconds
+        restarts = sum(t.fatal for other, t in self._troubles.items() if other < index)
+        if spent > _GIVING_UP or restarts > _MOST_RESTARTS:
+            return 0.0
+        return self._seconds if spent < _PATIENCE else self._seconds / 10
+
+    def _may_be_why(self, trouble: _Trouble, task: Task, result: TaskResult) -> bool:
+        """Errs towards yes: no only if what didn't run shares no name with the student's code."""
+        if definition_of(task.defines).search(trouble.rest):
+            return True
+        if result.failure in _MISSING:
+            return True
+        ran = self._program.cells[: self._end_of(task)]
+        if result.correct or result.failure == "untouched" or trouble.cell not in ran:
+            return False
+        others = [c.source for c in ran if not c.given and c is not trouble.cell]
+        others.append(trouble.cell.source.removesuffix(trouble.rest))
+        unrun = set(re.findall(r"[^\W\d]\w*", re.sub(r"#.*", "", trouble.rest)))
+        return any(_names_in(source) & unrun for source in others)
+
+
+def _names_in(source: str) -> set[str]:
+    """Its global names, and the words in its strings, which may name files."""
+    if (found := statements(source)) is None:
+        return set(re.findall(r"\w+", source))
+    strings = " ".join(a or b for a, b in re.findall(r'"([^"\n]*)"|\'([^\'\n]*)\'', source))
+    names = {name for statement in found for name in statement.globals}
+    return (names | set(re.findall(r"\w+", strings))) - set(dir(builtins))

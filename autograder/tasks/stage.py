@@ -1,0 +1,67 @@
+"""Running one side of a task, answer or baseline, in the process that holds it."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from autograder.sandbox.failures import Locate, SideFailed, failure_of
+from autograder.tasks.checks import Data, as_results
+from autograder.tasks.memory import Peak
+from autograder.tasks.spec import Case, Player, Task
+
+
+@dataclass(frozen=True)
+class Played:
+    """One round of one side."""
+
+    results: Data
+    seconds: float
+    peak: Peak | None = None
+
+
+class Side(Protocol):
+    """An answer or a baseline, wherever it runs. All methods raise SideFailed."""
+
+    def run(self, case: Case, seed: int, inputs: Data) -> Played: ...
+
+    def run_for_memory(self, case: Case, seed: int, inputs: Data) -> Played: ...
+
+    def observe(self, case: Case, seed: int, inputs: Data) -> dict[str, int]: ...
+
+
+class Stage:
+    """Keeps a player for each case, so that each is set up and traced once."""
+
+    def __init__(self, task: Task, function: Any) -> None:
+        self._task, self._function, self._framework = task, function, task.adapter
+        self._players: dict[str, Player] = {}
+
+    def prepare(self, case: Case, seed: int) -> None:
+        key = json.dumps(case, sort_keys=True)
+        if key not in self._players:
+            self._players[key] = self._task.drive(self._function, case)
+        self._player = self._players[key]
+        self._player.reset(seed)
+        self._framework.wait()
+
+    def play(self, inputs: Data) -> Data:
+        values = self._player.play(inputs)
+        results = as_results({name: self._framework.to_host(v) for name, v in values.items()})
+        self._framework.wait()  # Or work left in the queue would slow the other side's round.
+        return results
+
+    def observe(self, inputs: Data) -> dict[str, int]:
+        return self._framework.observe(lambda: self.play(inputs))
+
+    def failure(self, error: BaseException, locate: Locate) -> SideFailed:
+        failed = failure_of(error, locate)
+        if self._framework.is_out_of_memory(error):
+            failed.kind = "memory"
+        return failed
+
+
+def own_answer(task: Task, answer: Any) -> Any:
+    """A driver may tell the oracle by its identity, so an answer must never have that identity."""
+    if answer is not None and answer is task.baseline:
+        return lambda *arguments, **options: answer(*arguments, **options)
+    return answer

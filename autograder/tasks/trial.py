@@ -1,0 +1,191 @@
+"""One answer against the baseline: fresh inputs for every round, and every round checked."""
+
+import hashlib
+import random
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from autograder.results import MemoryResult, Pair
+from autograder.sandbox.failures import SideFailed
+from autograder.sandbox.wire import MAX_ARRAY_BYTES
+from autograder.tasks import memory
+from autograder.tasks.checks import Data, as_data, first_mismatch
+from autograder.tasks.spec import Case, Task
+from autograder.tasks.stage import Played, Side
+from autograder.timing.pairing import run_pair
+
+MIN_ROUND_SECONDS = 0.05
+"""A baseline round this long dwarfs the cost of sending inputs and results."""
+_MOST_DOUBLINGS = 10
+_MOST_BYTES = MAX_ARRAY_BYTES // 4
+"""Of the inputs or the results of a round whose size was doubled."""
+
+
+class Wrong(Exception):
+    """The answer is at fault. Any other exception in a trial is a fault of the grader."""
+
+    def __init__(self, failure: str, what: str, detail: str = "") -> None:
+        super().__init__(f"{what} {detail}".strip())
+        self.failure, self.what, self.detail = failure, what, detail
+
+    @classmethod
+    def of(cls, failed: SideFailed) -> "Wrong":
+        where = f" at {failed.where}" if failed.where else ""
+        return cls(failed.kind, f"Your answer {failed.what}{where}.", failed.detail)
+
+
+def new_seed() -> str:
+    return secrets.token_hex(16)
+
+
+@contextmanager
+def blame_answer() -> Iterator[None]:
+    try:
+        yield
+    except SideFailed as failed:
+        raise Wrong.of(failed) from failed
+
+
+class Draws:
+    """The rounds of one task under one secret seed."""
+
+    def __init__(self, task: Task, seed: str) -> None:
+        self._task, self._seed = task, seed
+        self._counter = count()
+        self.coin = random.Random(self._derive())
+
+    def _derive(self) -> int:
+        # Hashed, so that the inputs an answer has seen say nothing about those to come.
+        label = f"{self._seed}/{self._task.id}/{next(self._counter)}"
+        return int.from_bytes(hashlib.sha256(label.encode()).digest())
+
+    def next_in_full(self, case: Case, size: int) -> tuple[Data, tuple[Case, int, Data]]:
+        """All inputs, and the arguments of `Side.run`, which lack those that are withheld."""
+        inputs = as_data(self._task.draw(case, size, np.random.default_rng(self._derive())))
+        if unknown := set(self._task.withheld) - set(inputs):
+            raise LookupError(f"{self._task.id} withholds {min(unknown)}, but draws no such input")
+        given = {name: data for name, data in inputs.items() if name not in self._task.withheld}
+        return inputs, (case, self._derive() % 2**31, given)
+
+    def next(self, case: Case, size: int) -> tuple[Case, int, Data]:
+        """The arguments of `Side.run`."""
+        return self.next_in_full(case, size)[1]
+
+
+def _is_bulky(data: Data) -> bool:
+    return sum(array.nbytes for array in data.values()) > _MOST_BYTES
+
+
+def sizes_above(task: Task, size: int, draws: Draws) -> Iterator[int]:
+    """The task's larger sizes, and then doublings, for as long as it can draw and send inputs."""
+    assert task.speed
+    last = task.speed.sizes[-1]
+    yield from (own for own in task.speed.sizes if own > size)
+    for doubled in (last * 2**times for times in range(1, _MOST_DOUBLINGS + 1)):
+        if doubled > (task.speed.largest or doubled):
+            return
+        if doubled > size:
+            try:
+                inputs = draws.next(task.timed_case, doubled)[2]
+            except Exception:  # Its author never promised this size.
+                return
+            if _is_bulky(inputs):
+                return
+            yield doubled
+
+
+def round_size(task: Task, baseline: Side, draws: Draws) -> int:
+    """Chosen from the baseline alone, so that no answer can influence how it is timed."""
+    assert task.speed
+    last, took = task.speed.sizes[-1], {}
+    for size in sizes_above(task, 0, draws):
+        try:
+            # The first of the two may include tracing.
+            rounds = [baseline.run(*draws.next(task.timed_case, size))]
+            if rounds[0].seconds >= MIN_ROUND_SECONDS:
+                rounds.append(baseline.run(*draws.next(task.timed_case, size)))
+        except SideFailed:
+            if size <= last:
+                raise
+            break
+        if size > last and _is_bulky(rounds[0].results):
+            break
+        took[size] = min(played.seconds for played in rounds)
+        if took[size] >= MIN_ROUND_SECONDS:
+            return size
+    # Doubling is no use for a task whose rounds don't get longer by it.
+    return last if took[max(took)] < 1.5 * took[last] else max(took)
+
+
+class _Round(NamedTuple):
+    pair: Pair
+    inputs: Data
+    baseline: Played
+    answer: Played
+
+
+class Trial:
+    def __init__(self, task: Task, baseline: Side | None, answer: Side, draws: Draws) -> None:
+        self._task, self._baseline, self._answer, self._draws = task, baseline, answer, draws
+
+    def pair(self, case: Case, size: int) -> Pair:
+        """Runs both sides on new inputs, in random order. Raises Wrong unless they agree."""
+        return self._round(case, size, for_memory=False).pair
+
+    def _round(self, case: Case, size: int, for_memory: bool) -> _Round:
+        inputs, arguments = self._draws.next_in_full(case, size)
+        played = {"baseline": Played({}, 0.0)}
+
+        def play(name: str, side: Side | None) -> float:
+            if side:
+                played[name] = (side.run_for_memory if for_memory else side.run)(*arguments)
+            return played[name].seconds
+
+        def answer_round() -> float:
+            with blame_answer():
+                return play("answer", self._answer)
+
+        pair = run_pair(lambda: play("baseline", self._baseline), answer_round, self._draws.coin)
+        done = _Round(pair, inputs, played["baseline"], played["answer"])
+        expected, got = done.baseline.results, done.answer.results
+        if mismatch := first_mismatch(self._task.checks, inputs, expected, got):
+            raise Wrong(mismatch.key, mismatch.what, mismatch.detail)
+        return done
+
+    def check(self, case: Case) -> Pair:
+        """Two rounds, since state kept from one call shows only in the next. Returns the first."""
+        first = self.pair(case, case["size"])
+        self.pair(case, case["size"])
+        return first
+
+    def pairs(self, size: int, accuracies: list[float] | None = None) -> Iterator[Pair]:
+        """If the task has an accuracy target, the answer's accuracies are added to the list."""
+        while True:
+            done = self._round(self._task.timed_case, size, for_memory=False)
+            if self._task.accuracy and accuracies is not None:
+                accuracies.append(
+                    float(self._task.accuracy.score(done.inputs, done.answer.results))
+                )
+            yield done.pair
+
+    def memory(self) -> MemoryResult:
+        """After a first round, whose tracing and compiling may need more for a moment."""
+        assert self._task.memory
+        case = self._task.memory.case
+        self.pair(case, case["size"])
+        rounds = [self._round(case, case["size"], for_memory=True) for _ in range(memory.ROUNDS)]
+        answer = [done.answer.peak for done in rounds if done.answer.peak]
+        baseline = [done.baseline.peak for done in rounds if done.baseline.peak]
+        return memory.measured(self._task, answer, baseline)
+
+    def observe(self, size: int) -> dict[str, int]:
+        """What the answer says it did in one more round. Nothing, if it won't say."""
+        try:
+            return self._answer.observe(*self._draws.next(self._task.timed_case, size))
+        except SideFailed:
+            return {}

@@ -1,0 +1,118 @@
+"""Whether a task is sound, from what its sample answers do. It runs nothing of its own."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from autograder.results import TaskResult, Verdict
+from autograder.sandbox.failures import UNDEFINED
+from autograder.tasks.checks import Close, Data, first_mismatch
+from autograder.tasks.solutions import SampleAnswer
+from autograder.tasks.spec import Case, Task
+from autograder.tasks.stage import Side
+from autograder.tasks.trial import Draws, Trial, Wrong
+
+MARGIN = 3
+"""A tolerance must be this many times the honest errors, and a mistake this many tolerances."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    wrong: Wrong | None = None
+    """The first thing that the grader would hold against the answer."""
+    errors: Mapping[str, float] = field(default_factory=dict)
+    """By `Close` check, the largest error in any round."""
+
+
+@dataclass(frozen=True)
+class Remark:
+    sound: bool
+    text: str
+
+
+def should_be_right(answer: SampleAnswer, task: Task) -> bool:
+    return answer.expect in ("right", "slow") or (answer.expect == "starter" and task.starts_right)
+
+
+def gather(
+    task: Task, hidden: Sequence[Case], sides: tuple[Side | None, Side], seed: str, largest: bool
+) -> Evidence:
+    """Plays every case, even after a mismatch. With `largest`, the largest round size too."""
+    wrongs: list[Wrong] = []
+    errors: dict[str, float] = {}
+
+    def record(inputs: Data, expected: Data, got: Data) -> None:
+        for check in (check for check in task.checks if isinstance(check, Close)):
+            errors[check.key] = max(errors.get(check.key, 0.0), check.error(expected, got))
+        if mismatch := first_mismatch(task.checks, inputs, expected, got):
+            wrongs.append(Wrong(mismatch.key, mismatch.what, mismatch.detail))
+
+    trial = Trial(replace(task, checks=(record,)), *sides, Draws(task, seed))
+    try:
+        for case in (*task.cases, *hidden):
+            trial.check(case)
+            if wrongs and _is_clear(task, wrongs[0].failure, errors):
+                break
+        if task.speed and largest and not wrongs:
+            trial.pair(task.timed_case, task.speed.sizes[-1])
+    except Wrong as wrong:
+        wrongs.append(wrong)
+    return Evidence(next(iter(wrongs), None), errors)
+
+
+def _tolerances(task: Task) -> dict[str, float]:
+    return {c.key: c.tolerance for c in task.checks if isinstance(c, Close) and c.tolerance}
+
+
+def _is_clear(task: Task, key: str, errors: Mapping[str, float]) -> bool:
+    return errors.get(key, math.inf) >= MARGIN * _tolerances(task).get(key, 0.0)
+
+
+def on_outcome(answer: SampleAnswer, task: Task, evidence: Evidence) -> Remark:
+    wrong = evidence.wrong
+    if should_be_right(answer, task):
+        return Remark(not wrong, f"should be right, but fails. {wrong}" if wrong else "is right")
+    if wrong is None and task.accuracy and answer.expect == "accuracy":
+        return Remark(True, "has results of the right form")
+    if wrong is None:
+        return Remark(False, "should fail, but passes every case. Add a case that catches it")
+    failure = "error" if wrong.failure == UNDEFINED else wrong.failure
+    if answer.expect in ("starter", failure):
+        return Remark(True, f"fails on {failure}")
+    return Remark(False, f"should fail on {answer.expect}, but fails on {failure}. {wrong}")
+
+
+def on_target(answer: SampleAnswer, result: TaskResult) -> Remark:
+    """The reference must meet every step, a right answer the easiest, and a slow one none."""
+    if answer.expect == "accuracy":
+        fails = result.failure == "accuracy"
+        return Remark(fails, "fails on accuracy" if fails else f"should fail. {result.message}")
+    speed, memory = result.speed, result.memory
+    if result.correct and speed and speed.speedup:
+        steps, own, unit = speed.steps, f"{speed.speedup:.3g}x", "x"
+    elif result.correct and memory:
+        steps, own, unit = memory.steps, f"{memory.megabytes:.0f} MB", " MB"
+    else:
+        return Remark(False, f"fails when it is measured. {result.message} {result.private_detail}")
+    steps = steps if answer.name == "reference" else steps[:1]
+    wanted = Verdict.MET if answer.expect == "right" else Verdict.MISSED
+    step = next((step for step in steps if step.verdict is not wanted), steps[-1])
+    measured = f"{own} against a {step.target:g}{unit} target: {step.verdict}"
+    if step.verdict is wanted:
+        return Remark(True, f"is right, and {measured}")
+    return Remark(False, f"is right, but {measured}. It should be {wanted}")
+
+
+def on_tolerances(task: Task, tried: Sequence[tuple[SampleAnswer, Evidence]]) -> Iterator[Remark]:
+    for key, tolerance in _tolerances(task).items():
+        right = (e for answer, e in tried if should_be_right(answer, task))
+        honest = max((evidence.errors.get(key, 0.0) for evidence in right), default=0.0)
+        wrong = (e.errors[key] for answer, e in tried if answer.expect == key and key in e.errors)
+        mistake = min(wrong, default=math.inf)
+        text = f"the tolerance of {key} is {tolerance:.0e}. "
+        text += f"Right answers have errors of up to {honest:.0e}"
+        if math.isfinite(mistake):
+            text += f", and wrong answers of at least {mistake:.0e}"
+        sound = MARGIN * honest <= tolerance <= mistake / MARGIN
+        rule = f"The tolerance must lie between them, a factor of {MARGIN} or more from each"
+        yield Remark(sound, text if sound else f"{text}. {rule}")
