@@ -12,6 +12,7 @@ from autograder.cli import shared
 from autograder.cli.shared import print_json, say, solutions_folder
 from autograder.errors import InputError
 from autograder.runners.devices import DeviceChoice
+from autograder.runners.options import RunnerOptions
 
 if TYPE_CHECKING:
     from autograder.course.final import Final
@@ -57,7 +58,9 @@ def demo(
     with tempfile.TemporaryDirectory() as folder:
         solutions = demo_solutions(out)
         write_sample_class(Path(folder), out, solutions)
-        order = Order(Path(folder), out, solutions, device=device, contained=not no_containment)
+        order = Order(
+            Path(folder), out, solutions, runners=RunnerOptions(device, not no_containment)
+        )
         if serve:
             with shared.needing_the_server_extra():
                 serve_sample_class(order, port, say)
@@ -101,6 +104,7 @@ def bundle(
     print(f"Wrote {out}, with {', '.join(folder.id for folder in folders)}.")
 
 
+@shared.with_runner_options
 def grade(
     submissions: Annotated[
         Path, Argument(help="nbgrader's tree, a flat folder, an LMS download or one notebook.")
@@ -114,29 +118,12 @@ def grade(
     times: Annotated[
         Path | None, Option(help="A CSV file that says when each student handed it in.")
     ] = None,
-    device: shared.Device = DeviceChoice.AUTO,
     as_json: shared.Json = False,
     force: Annotated[bool, Option("--force", help="Grade unchanged work again too.")] = False,
-    no_containment: shared.NoContainment = False,
-    time_limit: shared.TimeLimit = None,
-    memory_limit: shared.MemoryLimit = 2048,
-    scheduler: shared.Scheduler = None,
-    tls_ca: shared.TlsCa = None,
-    tls_cert: shared.TlsCert = None,
-    tls_key: shared.TlsKey = None,
-    slurm: shared.UseSlurm = False,
-    partition: shared.Partition = None,
-    gpus: shared.Gpus = None,
-    time: shared.WallTime = None,
-    jobs: shared.Jobs = None,
-    account: shared.Account = None,
-    cpus: shared.Cpus = None,
-    memory: shared.Memory = None,
-    sbatch: shared.Sbatch = None,
-    coordinator: shared.Coordinator = None,
+    *,
+    runners: RunnerOptions,
 ) -> None:
     """Grade a class for correctness and speed, into an nbgrader course directory."""
-    from autograder.runners.cluster import Tls
     from autograder.workflows.orders import Order
 
     order = Order(
@@ -147,56 +134,25 @@ def grade(
         student,
         times=times,
         force=force,
-        device=device,
-        contained=not no_containment,
-        seconds=time_limit,
-        memory_mb=memory_limit,
-        scheduler=scheduler,
-        tls=Tls(tls_ca, tls_cert, tls_key),
-        slurm=shared.slurm_of(
-            slurm, partition, gpus, time, jobs, account, cpus, memory, sbatch, coordinator
-        ),
+        runners=runners,
     )
     _run(order, as_json)
 
 
+@shared.with_runner_options
 def regrade(
     student: str,
     course: shared.Course,
     solutions: shared.Solutions = None,
     assignment: shared.Assignment = None,
-    device: shared.Device = DeviceChoice.AUTO,
     as_json: shared.Json = False,
-    no_containment: shared.NoContainment = False,
-    time_limit: shared.TimeLimit = None,
-    memory_limit: shared.MemoryLimit = 2048,
-    slurm: shared.UseSlurm = False,
-    partition: shared.Partition = None,
-    gpus: shared.Gpus = None,
-    time: shared.WallTime = None,
-    jobs: shared.Jobs = None,
-    account: shared.Account = None,
-    cpus: shared.Cpus = None,
-    memory: shared.Memory = None,
-    sbatch: shared.Sbatch = None,
-    coordinator: shared.Coordinator = None,
+    *,
+    runners: RunnerOptions,
 ) -> None:
     """Grade the attempt that counts again, such as after an appeal. The earlier result is kept."""
     from autograder.workflows.orders import Order
 
     order = Order(
-        None,
-        course,
-        solutions_folder(solutions),
-        assignment,
-        student,
-        force=True,
-        device=device,
-        contained=not no_containment,
-        seconds=time_limit,
-        memory_mb=memory_limit,
-        slurm=shared.slurm_of(
-            slurm, partition, gpus, time, jobs, account, cpus, memory, sbatch, coordinator
-        ),
+        None, course, solutions_folder(solutions), assignment, student, force=True, runners=runners
     )
     _run(order, as_json)

@@ -102,10 +102,10 @@ def worker(
     ] = None,
 ) -> None:
     """Join the Dask scheduler at ADDRESS as a runner, with one timing slot per device."""
-    from autograder.runners.cluster import Tls, join
+    from autograder.runners.cluster import join
     from autograder.runners.pool import LocalRunners
 
-    tls = Tls(tls_ca, tls_cert, tls_key)
+    tls = shared.tls_of(tls_ca, tls_cert, tls_key)
     hidden = (*tls.files(), *(private or ()))
     with closing(LocalRunners(device, not no_containment, hidden, say)) as runners:
         join(address, tls, runners, not no_containment, say)
@@ -118,6 +118,6 @@ def scheduler(
     tls_key: shared.TlsKey = None,
 ) -> None:
     """Run a Dask scheduler that opens no port but the one at ADDRESS."""
-    from autograder.runners.cluster import Tls, schedule
+    from autograder.runners.cluster import schedule
 
-    schedule(address, Tls(tls_ca, tls_cert, tls_key), say)
+    schedule(address, shared.tls_of(tls_ca, tls_cert, tls_key), say)

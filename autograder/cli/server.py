@@ -8,7 +8,7 @@ from typer import Argument, Option
 from autograder.cli import shared
 from autograder.cli.shared import say, solutions_folder
 from autograder.errors import InputError
-from autograder.runners.devices import DeviceChoice
+from autograder.runners.options import RunnerOptions
 from autograder.text import printable
 
 
@@ -66,6 +66,7 @@ def revoke(
     print(printable(f"Links of {who} that no longer work: {count}. `invite` makes a new one."))
 
 
+@shared.with_runner_options
 def serve(
     course: shared.Course,
     solutions: shared.Solutions = None,
@@ -73,45 +74,15 @@ def serve(
     port: shared.Port = 8000,
     https_cert: Annotated[Path | None, Option(help="The certificate chain, for HTTPS.")] = None,
     https_key: Annotated[Path | None, Option(help="Its key.")] = None,
-    device: shared.Device = DeviceChoice.AUTO,
-    no_containment: shared.NoContainment = False,
-    time_limit: shared.TimeLimit = None,
-    memory_limit: shared.MemoryLimit = 2048,
-    scheduler: shared.Scheduler = None,
-    tls_ca: shared.TlsCa = None,
-    tls_cert: shared.TlsCert = None,
-    tls_key: shared.TlsKey = None,
-    slurm: shared.UseSlurm = False,
-    partition: shared.Partition = None,
-    gpus: shared.Gpus = None,
-    time: shared.WallTime = None,
-    jobs: shared.Jobs = None,
-    account: shared.Account = None,
-    cpus: shared.Cpus = None,
-    memory: shared.Memory = None,
-    sbatch: shared.Sbatch = None,
-    coordinator: shared.Coordinator = None,
+    *,
+    runners: RunnerOptions,
 ) -> None:
     """Run the hand-in server: students upload, and see the official verdict."""
-    from autograder.runners.cluster import Tls
     from autograder.workflows.orders import Order
 
     with shared.needing_the_server_extra():
         from autograder.server import serving
 
-    order = Order(
-        None,
-        course,
-        solutions_folder(solutions),
-        device=device,
-        contained=not no_containment,
-        seconds=time_limit,
-        memory_mb=memory_limit,
-        scheduler=scheduler,
-        tls=Tls(tls_ca, tls_cert, tls_key),
-        slurm=shared.slurm_of(
-            slurm, partition, gpus, time, jobs, account, cpus, memory, sbatch, coordinator
-        ),
-    )
+    order = Order(None, course, solutions_folder(solutions), runners=runners)
     listening = serving.Listening(host, port, https_cert, https_key)
     serving.serve(order, listening, say, lambda url: say(f"Listening at {url}. Ctrl-C stops it."))

@@ -44,9 +44,9 @@ class Work(ABC):
 
     def __init__(self, course: Course, order: Order, seconds: float | None) -> None:
         self._course = course
-        limits = Limits(order.seconds or seconds or Limits.seconds, order.memory_mb)
+        limits = Limits(order.runners.seconds or seconds or Limits.seconds, order.runners.memory_mb)
         self._limits = {"timeout": limits.seconds, "memory": limits.memory_mb}
-        self._blank_job = Job("", limits, needs_gpu=order.device is DeviceChoice.GPU)
+        self._blank_job = Job("", limits, needs_gpu=order.runners.device is DeviceChoice.GPU)
 
     def may_be_pending(self, history: History) -> list[Received]:
         """Unlike `pending`, this writes nothing and makes no job."""

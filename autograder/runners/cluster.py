@@ -6,14 +6,13 @@ import uuid
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from autograder.errors import InputError, Say
 from autograder.runners.devices import DeviceChoice
 from autograder.runners.jobs import Graded, Job, Starting
+from autograder.runners.options import Tls
 from autograder.runners.pool import LocalRunners
 
 _ROLES = ("client", "scheduler", "worker")
@@ -21,18 +20,6 @@ _PROGRESS = "inside-fit-progress"
 CONNECT_SECONDS = 20
 RUNNER_SECONDS = 600
 """How long a coordinator waits for a first runner, which a batch queue may be slow to start."""
-
-
-@dataclass(frozen=True)
-class Tls:
-    """All three files, or none, in which case Dask's own configuration applies."""
-
-    authority: Path | None = None
-    certificate: Path | None = None
-    key: Path | None = None
-
-    def files(self) -> tuple[Path, ...]:
-        return tuple(filter(None, (self.authority, self.certificate, self.key)))
 
 
 @contextmanager

@@ -9,9 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -21,44 +20,12 @@ from autograder.errors import InputError, Say
 from autograder.runners.calibration_files import calibration_folder
 from autograder.runners.cluster import ClusterRunners, dask_nodes, needing_dask, resources
 from autograder.runners.devices import DeviceChoice
+from autograder.runners.options import Slurm
 
 _POLL_SECONDS = 5
 _MOST_REPLACEMENTS = 20
 _NEVER = re.compile(r"Partition(Time|Node)Limit|PartitionConfig|BadConstraints|Invalid|PerJob")
 """Slurm's reasons for a job that it accepts, and will never start."""
-
-
-@dataclass(frozen=True)
-class Slurm:
-    """What each job asks for, in Slurm's own spelling."""
-
-    partition: str | None = None
-    gpus: str | None = None
-    time: str = "2:00:00"
-    jobs: int = 2
-    account: str | None = None
-    cpus: int = 4
-    memory: str | None = None
-    extra: Sequence[str] = ()
-    host: str | None = None
-    """This machine's name or address, as the nodes reach it."""
-
-    def options(self, gpu: bool) -> list[str]:
-        """For sbatch."""
-        gpus = self.gpus or ("1" if gpu else None)
-        given = {
-            "partition": self.partition,
-            "account": self.account,
-            "time": self.time,
-            "gres": gpus and f"gpu:{gpus.removeprefix('gpu:')}",
-            "cpus-per-task": self.cpus,
-            "mem": self.memory or ("24G" if gpu else "16G"),
-        }
-        try:
-            extra = [word for text in self.extra for word in shlex.split(text)]
-        except ValueError as error:
-            raise InputError(f"--sbatch can't be read: {error}.") from None
-        return [*(f"--{name}={value}" for name, value in given.items() if value), *extra]
 
 
 def _new_job(options: list[str], command: list[str]) -> Any:

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +15,6 @@ import uvicorn
 from filelock import FileLock, Timeout
 
 from autograder.errors import InputError, Say
-from autograder.runners.cluster import Tls
 from autograder.server.apart import RunnersApart
 from autograder.server.grader import Grader
 from autograder.server.links import Links
@@ -41,7 +40,6 @@ def open_site(order: Order, say: Say) -> Iterator[Site]:
     """Its grader has not been started."""
     # Reading nbgrader's configuration changes the working folder for a moment.
     order = replace(order, course=order.course.resolve(), solutions=order.solutions.resolve())
-    order = replace(order, tls=Tls(*(path and path.resolve() for path in astuple(order.tls))))
     if not order.course.is_dir():
         raise InputError(f"{order.course} does not exist. `autograder bundle --course` creates it.")
     office = Office(order.course, Catalog.read(order.solutions).task_ids(), say)

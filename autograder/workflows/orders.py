@@ -3,10 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autograder.runners.cluster import Tls
-from autograder.runners.devices import DeviceChoice
-from autograder.runners.slurm import Slurm
-from autograder.sandbox.watch import Limits
+from autograder.runners.options import RunnerOptions
 
 
 @dataclass(frozen=True)
@@ -19,12 +16,6 @@ class Order:
     student: str | None = None
     """With `submissions`, whose they all are. Without, whose stored work to grade."""
     force: bool = False
-    device: DeviceChoice = DeviceChoice.AUTO
-    contained: bool = True
-    seconds: float | None = None
-    memory_mb: int = Limits.memory_mb
-    scheduler: str | None = None
-    tls: Tls = field(default_factory=Tls)
-    slurm: Slurm | None = None
+    runners: RunnerOptions = field(default_factory=RunnerOptions)
     times: Path | None = None
     """A table that says when `submissions` were handed in."""

@@ -16,16 +16,17 @@ _log = logging.getLogger(__name__)
 
 
 def runners_for(order: Order, workspace: Path, say: Say) -> AbstractContextManager[Runners]:
-    if order.slurm and (order.scheduler or order.tls.files()):
-        raise InputError("--slurm sets up its own scheduler and TLS. Leave out those options.")
-    if order.scheduler:
-        return cluster_runners(order.scheduler, order.tls, order.device, order.contained, say)
+    options = order.runners
+    if options.scheduler:
+        return cluster_runners(
+            options.scheduler, options.tls, options.device, options.contained, say
+        )
     history = order.solutions.resolve().parent / ".git"
     private = (order.submissions or order.course, order.course, order.solutions, history, workspace)
     resolved = tuple(path.resolve() for path in private)
-    if order.slurm:
-        return slurm_runners(order.slurm, order.device, order.contained, resolved, say)
-    return closing(LocalRunners(order.device, order.contained, resolved, say))
+    if options.slurm:
+        return slurm_runners(options.slurm, options.device, options.contained, resolved, say)
+    return closing(LocalRunners(options.device, options.contained, resolved, say))
 
 
 def outcome(future: Future[Graded], key: tuple[str, str]) -> Graded:
