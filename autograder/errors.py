@@ -2,6 +2,8 @@
 
 import traceback
 from collections.abc import Callable
+from importlib import metadata
+from importlib.util import find_spec
 
 Say = Callable[[str], None]
 """Tells the user something."""
@@ -17,3 +19,30 @@ class InputError(Exception):
 
 class BrokenContract(Exception):
     """Raised by a player, to tell the student which part of the task's contract was broken."""
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Raise InputError unless these top-level modules, which `extra` brings, are installed.
+
+    The command in the message lists the extra's own packages. This package is on no index, and the
+    file or the address that it came from may be gone.
+    """
+    missing = [module for module in modules if find_spec(module) is None]
+    if missing:
+        packages = " ".join(f'"{need}"' for need in requirements_of(extra))
+        raise InputError(
+            f"This needs the extra [{extra}]. Not installed: {', '.join(missing)}. "
+            f"To add the extra, run: pip install {packages}"
+        )
+
+
+def requirements_of(extra: str) -> list[str]:
+    """List what an extra adds to the bare package on this system, as pip takes it."""
+    from packaging.requirements import Requirement
+
+    found = []
+    for need in map(Requirement, metadata.requires("inside-fit") or ()):
+        marker, need.marker = need.marker, None
+        if marker and marker.evaluate({"extra": extra}) and not marker.evaluate({"extra": ""}):
+            found.append(str(need))
+    return found

@@ -32,8 +32,32 @@ class Master:
     """What students get. It has the same cells in the same order."""
 
 
+def _marks(cell: Any) -> Mapping[str, Any]:
+    return cell.get("metadata", {}).get("nbgrader", {})
+
+
 def grade_id(cell: Any) -> str:
-    return str(cell.get("metadata", {}).get("nbgrader", {}).get("grade_id", ""))
+    return str(_marks(cell).get("grade_id", ""))
+
+
+def is_answer(cell: Any) -> bool:
+    """Tell whether students write in this cell: nbgrader's "solution"."""
+    return bool(_marks(cell).get("solution"))
+
+
+def is_graded(cell: Any) -> bool:
+    """Tell whether this cell carries points: a test, or an answer that a person reads."""
+    return bool(_marks(cell).get("grade"))
+
+
+def is_locked(cell: Any) -> bool:
+    """Tell whether this cell is read-only. A test always is, and an answer never."""
+    return not is_answer(cell) and (is_graded(cell) or bool(_marks(cell).get("locked")))
+
+
+def is_manual_task(cell: Any) -> bool:
+    """Tell whether this cell describes work that a person grades: nbgrader's "task"."""
+    return bool(_marks(cell).get("task"))
 
 
 def is_setup(cell: Any) -> bool:

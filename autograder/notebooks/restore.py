@@ -10,9 +10,16 @@ from collections import Counter
 from typing import Any
 
 import nbformat
-from nbgrader import utils
 
-from autograder.notebooks.records import Master, Notebook, grade_id
+from autograder.notebooks.records import (
+    Master,
+    Notebook,
+    grade_id,
+    is_answer,
+    is_graded,
+    is_locked,
+    is_manual_task,
+)
 
 _NOT_FOUND = "The cell for this answer was not found in the submission."
 _LEAST_LIKENESS = 0.6
@@ -46,7 +53,7 @@ def restore(submitted: Notebook, master: Master, keep_edits: bool = False) -> No
             cells.append(copy.deepcopy(original))
             if cell.get("outputs") and original.cell_type == "code":
                 cells[-1].outputs = cell.outputs
-        elif utils.is_solution(original):
+        elif is_answer(original):
             answer = _plain_cell(cell, original.cell_type)
             answer.metadata = copy.deepcopy(original.metadata)
             cells.append(answer)
@@ -99,7 +106,7 @@ def _match_by_position(
 ) -> None:
     """An edited cell without metadata is looked for between the neighbours that were found."""
     editable = [slot for slot, cell in enumerate(handout) if not _is_fixed(cell)]
-    for slot in sorted(editable, key=lambda slot: bool(utils.is_solution(handout[slot]))):
+    for slot in sorted(editable, key=lambda slot: is_answer(handout[slot])):
         if slot in places:
             continue
         released = handout[slot]
@@ -107,10 +114,10 @@ def _match_by_position(
         claimed = copies | set(places.values())
         free = [i for i in range(start, stop) if i not in claimed and _text(theirs[i])]
         alike = [index for index in free if theirs[index].cell_type == released.cell_type]
-        if utils.is_solution(released):
+        if is_answer(released):
             following = range(slot + 1, min((s for s in places if s > slot), default=len(handout)))
             rivals = sum(
-                bool(utils.is_solution(handout[s])) and handout[s].cell_type == released.cell_type
+                is_answer(handout[s]) and handout[s].cell_type == released.cell_type
                 for s in following
             )
             alike = alike[: max(1, len(alike) - rivals)]
@@ -140,7 +147,7 @@ def _gaps(handout: list[Any], places: _Places, end: int) -> dict[int, list[int]]
         if slot in places:
             after_a_test = False
             continue
-        after_a_test |= bool(utils.is_grade(cell)) and not utils.is_solution(cell)
+        after_a_test |= is_graded(cell) and not is_answer(cell)
         start, stop = _between(slot, places, end)
         gaps.setdefault(stop if after_a_test else start, []).append(slot)
     return gaps
@@ -148,7 +155,7 @@ def _gaps(handout: list[Any], places: _Places, end: int) -> dict[int, list[int]]
 
 def _missing_cell(original: Any) -> Any:
     cell = copy.deepcopy(original)
-    if utils.is_solution(cell):
+    if is_answer(cell):
         # Not the stub, which would override an answer that the student gave further up.
         cell.source = f"# {_NOT_FOUND}" if cell.cell_type == "code" else f"*{_NOT_FOUND}*"
     return cell
@@ -164,7 +171,7 @@ def _plain_cell(cell: Any, cell_type: str | None = None) -> Any:
 
 
 def _is_fixed(cell: Any) -> bool:
-    return bool(utils.is_locked(cell) or utils.is_task(cell))
+    return is_locked(cell) or is_manual_task(cell)
 
 
 def _text(cell: Any) -> str:
