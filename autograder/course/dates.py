@@ -1,13 +1,11 @@
 """Dates and time zones as people and programs spell them. Nothing ambiguous is guessed."""
 
 import re
-import warnings
 from collections import Counter
 from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from functools import cache
+from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
-
-from dateutil import parser
 
 # Each names several zones.
 _SHARED_ABBREVIATIONS = ("CST", "IST", "BST")
@@ -19,21 +17,16 @@ _ABBREVIATIONS = {
     **{"PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CDT": -5, "EST": -5, "EDT": -4},
 }
 _OFFSET = r"(?:UTC|GMT)? ?([-+])(\d\d?)(?::?([0-5]\d))?"
-_CLOCK = r"(?:\d:\d\d(?:[.,]\d+)?|T\d{4,6}|\d ?[AP]\.?M\.?)"
+_CLOCK = r"(?:\d[:.h]\d\d(?:[.,]\d+)?|T\d{4,6}|\d ?[AP]\.?M\.?|noon)"
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:?\d\d(:\d\d([.,]\d+)?)?|\d{8}T\d{4}(\d\d)?")
+_IN_A_FILE_NAME = re.compile(r"\d{4}-\d\d-\d\d[-_]\d\d-\d\d-\d\d")
 _ISO_EXAMPLE = "2026-10-02 23:59"
-_WORDS = parser.parserinfo()
-# Times of day that dateutil refuses or reads in part, and the spelling that it reads in full.
-_RESPELLINGS = {
-    r"^(\d{4}-\d\d-\d\d)[-_](\d\d)-(\d\d)-(\d\d)\b": r"\1 \2:\3:\4",
-    r"(?<![^ T])(\d\d?)\.(\d\d)\.(\d\d)(?![\d./])": r"\1:\2:\3",
-    r"(?<![^ T])(\d\d?)(?:\.| ?h ?)(\d\d)(?![\d./]| ?m)": r"\1:\2",
-    r"(?<![^ T])(\d\d?)h(?! ?\d)\b": r"\1:00",
-    r"\b(12(:00)? ?)?(noon|midday)\b": "12:00",
-}
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_MONTHS = re.compile(r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*")
 
 
 def parse_zone(name: str) -> tzinfo:
-    """A zone from its IANA name in any letter case, or from an offset. Raises ValueError."""
+    """Read a zone's IANA name in any letter case, or an offset. Raises ValueError."""
     name = name.strip().replace("−", "-")
     if offset := re.fullmatch(_OFFSET, name, re.IGNORECASE):
         shift = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
@@ -44,8 +37,10 @@ def parse_zone(name: str) -> tzinfo:
     raise ValueError(f"{name!r} is not a time zone. Use a name such as America/Chicago or UTC")
 
 
-def parse_moment(text: str, zone: tzinfo | None, *, day_means: time | None = None) -> datetime:
-    """The moment, with a fixed offset. Raises ValueError with the cause and the fix.
+def parse_moment(
+    text: str, zone: tzinfo | None, *, day_means: time | None = None, any_language: bool = False
+) -> datetime:
+    """Read a moment, with a fixed offset. Raises ValueError with the cause and the fix.
 
     `zone` applies if the text names none, and `day_means` if it gives no time of day.
     """
@@ -56,8 +51,8 @@ def parse_moment(text: str, zone: tzinfo | None, *, day_means: time | None = Non
         return datetime.fromtimestamp(float(text), UTC)
     if "midnight" in text.lower():
         raise ValueError("midnight can mean the start or the end of a day. Write 00:00 or 23:59")
-    local, named = _split_zone(_respelled(text))
-    moment = _parse_local(local, day_means)
+    local, named = _split_zone(text)
+    moment = _parse_local(local.strip(), day_means, any_language)
     if named:
         zone = _zone_called(named, moment, zone)
     if zone is None:
@@ -75,12 +70,6 @@ def _zone_names() -> dict[str, str]:
     return {name.casefold(): name for name in available_timezones()}
 
 
-def _respelled(text: str) -> str:
-    for pattern, spelling in _RESPELLINGS.items():
-        text = re.sub(pattern, spelling, text, flags=re.IGNORECASE)
-    return text
-
-
 def _split_zone(text: str) -> tuple[str, str]:
     flags = re.IGNORECASE
     # A name after an offset, as in "-0800 PST" or "+01:00[Europe/Paris]", must only repeat it.
@@ -96,13 +85,16 @@ def _split_zone(text: str) -> tuple[str, str]:
             f"{found[2]} after the date is unclear: it can be a time or an offset. "
             f"Write it like {_ISO_EXAMPLE} -05:00"
         )
-    name = r"(?![AP]M\b)[A-Z][A-Z_]*(?:/[\w+-]+)*(?:\d[A-Z]{3})?"
-    if found := re.search(rf"{_CLOCK}( ?\(?({name})\)?)(?= \d{{4}}$|$)", text, flags):
-        return text[: found.start(1)] + text[found.end(1) :], found[2]
-    names = "|".join([*_ABBREVIATIONS, *_SHARED_ABBREVIATIONS])
-    if found := re.search(rf"\d ?({names}|[A-Z]+(?:/[A-Z_-]+)+)$", text, flags):
-        return text[: found.start(1)], found[1]
+    word = r"(?<![A-Z/_])\(?([A-Z][A-Z_]*(?:/[\w+-]+)*(?:\d[A-Z]{3})?)\)?"
+    found = re.search(rf"{word}(?= \d{{4}}$|$)", text, flags)
+    if found and _is_a_zone(found[1]):
+        return text[: found.start()] + text[found.end() :], found[1]
     return text, ""
+
+
+def _is_a_zone(word: str) -> bool:
+    is_short = word.upper() in (*_ABBREVIATIONS, *_SHARED_ABBREVIATIONS)
+    return is_short or "/" in word or word.casefold() in _zone_names()
 
 
 def _zone_called(name: str, moment: datetime, default: tzinfo | None) -> tzinfo:
@@ -115,60 +107,103 @@ def _zone_called(name: str, moment: datetime, default: tzinfo | None) -> tzinfo:
     return parse_zone(name)
 
 
-def _parse_local(text: str, day_means: time | None) -> datetime:
-    text = text.strip()
-    unreadable = ValueError(f"{text!r} is not a date. Write it like {_ISO_EXAMPLE}")
-    if next_day := re.search(r"(?<=[ T])24:00(:00)?$", text):
-        text = text[: next_day.start()] + "00:00"
+def _parse_local(text: str, day_means: time | None, any_language: bool) -> datetime:
+    end_of_day = re.search(r"(?<=[ T])24:00(:00)?$", text)
+    if end_of_day:
+        start = _parse_local(text[: end_of_day.start()] + "00:00", day_means, any_language)
+        return start + timedelta(days=1)
     try:
-        with warnings.catch_warnings(action="error"):
-            # What differs between two defaults was not in the text.
-            one = parser.parse(text, default=datetime(2000, 1, 1, 0))
-            other = parser.parse(text, default=datetime(2004, 3, 15, 1))
-    except (ValueError, OverflowError, ArithmeticError, Warning):
-        raise unreadable from None
-    if one.tzinfo is not None or "+" in text:
-        raise unreadable
-    if one.date() != other.date() or str(one.year) not in text or not 1970 <= one.year < 3000:
-        raise ValueError(f"{text!r} needs a day, a month and a four-digit year: {_ISO_EXAMPLE}")
-    if numeric := re.search(r"(?<![\d:./-])(\d\d?)[./, -]+(\d\d?)[./, -]+\d{4}", text):
+        if _ISO.fullmatch(text):
+            return datetime.fromisoformat(text)
+        if _IN_A_FILE_NAME.fullmatch(text):
+            return datetime.strptime(text.replace("_", "-"), "%Y-%m-%d-%H-%M-%S")
+        found = _parser(any_language).get_date_data(text)
+    except (ValueError, OverflowError):
+        raise _unreadable(text) from None
+    if found.date_obj is None or found.date_obj.tzinfo or "+" in text:
+        raise _unreadable(text)
+    has_time = found.period == "time"
+    _check_reading(text, found.locale, found.date_obj, has_time)
+    if has_time:
+        return found.date_obj
+    if day_means is None:
+        raise ValueError(f"{text!r} has no time of day")
+    return datetime.combine(found.date_obj.date(), day_means)
+
+
+def _unreadable(text: str) -> ValueError:
+    return ValueError(
+        f"{text!r} is not a date with a day, a month and a four-digit year. "
+        f"Write it like {_ISO_EXAMPLE}"
+    )
+
+
+@cache
+def _parser(any_language: bool) -> Any:
+    from dateparser.date import DateDataParser  # It is slow to import, and ISO dates don't need it.
+
+    settings = {"STRICT_PARSING": True, "PARSERS": ["absolute-time"], "RETURN_TIME_AS_PERIOD": True}
+    return DateDataParser(languages=None if any_language else ["en"], settings=settings)
+
+
+def _check_reading(text: str, language: str, moment: datetime, has_time: bool) -> None:
+    """Raise ValueError unless the text can mean only `moment`. dateparser guesses in silence."""
+    from dateparser.conf import settings
+    from dateparser.languages import default_loader
+
+    english = default_loader.get_locale(language).translate(text, settings=settings)
+    year_first = re.search(r"\d{4}[./-](\d\d?)[./-]\d", english)
+    is_swapped = year_first and int(year_first[1]) != moment.month
+    if is_swapped or str(moment.year) not in english or not 1970 <= moment.year < 3000:
+        raise _unreadable(text)
+    numeric = re.search(r"(?<![\d:./-])(\d\d?)[./, -]+(\d\d?)[./, -]+\d{4}", english)
+    if numeric and not _MONTHS.search(english):
         first, second = int(numeric[1]), int(numeric[2])
         if first != second and max(first, second) <= 12:
             raise ValueError(
-                f"{numeric[0]} is ambiguous. Write {one.year}-{first:02}-{second:02} "
-                f"or {one.year}-{second:02}-{first:02}"
+                f"{numeric[0]} is ambiguous. Write {moment.year}-{first:02}-{second:02} "
+                f"or {moment.year}-{second:02}-{first:02}"
             )
-    has_time = one.hour == other.hour
-    if unused := _unused(text, one, has_time):
+    unused = _unused(english, moment, has_time)
+    if unused:
         raise ValueError(
-            f"{unused!r} does not fit the rest of {text!r}. Write it like {_ISO_EXAMPLE}"
+            f"{unused.title()!r} does not fit the rest of {text!r}. Write it like {_ISO_EXAMPLE}"
         )
-    if not has_time:
-        if day_means is None:
-            raise ValueError(f"{text!r} has no time of day")
-        return datetime.combine(one.date(), day_means)
-    return one + timedelta(days=1 if next_day else 0)
+    # "listopada" is October in Croatian, and November in Polish. A weekday tells them apart.
+    if language != "en" and not any(day in english for day in _WEEKDAYS):
+        others = (
+            own
+            for own in default_loader.get_locales()
+            if own.is_applicable(text, settings=settings)
+        )
+        months = set(
+            _MONTHS.findall(" ".join(own.translate(text, settings=settings) for own in others))
+        )
+        if len(months) > 1:
+            raise ValueError(
+                f"{text!r} is ambiguous: its month differs from one language to another. "
+                f"Write it like {_ISO_EXAMPLE}"
+            )
 
 
-def _unused(text: str, moment: datetime, has_time: bool) -> str:
-    """A part of the text that the moment does not show. dateutil drops such parts in silence."""
-    words = re.findall(r"[a-z]+", text, re.IGNORECASE)
+def _unused(english: str, moment: datetime, has_time: bool) -> str:
+    """Find a part of the text that the moment does not show."""
     numbers = Counter([moment.year, moment.day])
-    if not any(map(_WORDS.month, words)):
+    if not _MONTHS.search(english):
         numbers[moment.month] += 1
     hour = moment.hour
-    for word in words:
-        if _WORDS.weekday(word) not in (None, moment.weekday()):
+    for word in re.findall(r"[a-z]+", english):
+        if word in _WEEKDAYS and word != _WEEKDAYS[moment.weekday()]:
             return word
-        if (is_afternoon := _WORDS.ampm(word)) is not None:
-            if not has_time or is_afternoon != (moment.hour >= 12):
+        if word in ("am", "pm"):
+            if not has_time or (word == "pm") != (moment.hour >= 12):
                 return word
-            if not re.search(rf"\b{hour}:", text):
+            if not re.search(rf"\b0?{hour}:", english):
                 hour = hour % 12 or 12
     if has_time:
         numbers.update([hour, moment.minute, moment.second])
-    whole_seconds = re.sub(r"(:\d\d:\d\d|\d{6})[.,]\d+", r"\1", text)
-    for number in re.findall(rf"{moment.year}(?=\d{{4}}|\D|$)|\d\d?", whole_seconds):
+    whole_seconds = re.sub(r"(:\d\d:\d\d)[.,]\d+", r"\1", english)
+    for number in re.findall(r"\d+", whole_seconds):
         numbers[int(number)] -= 1
         if numbers[int(number)] < 0:
             return number

@@ -7,7 +7,8 @@ import zipfile
 from datetime import UTC, datetime, timedelta
 
 import nbformat
-from dateutil.parser import parse
+
+from autograder.course.dates import parse_moment
 
 HEADER = "Identifier,Full name,Email address,Status,Grade,Maximum Grade,Last modified (grade)"
 GRADEBOOK = """\
@@ -145,7 +146,7 @@ def test_a_new_worksheet_is_dated_after_the_grades_that_moodle_has(term):
     moodle(term, "first", {"Student One_7": 1})
     start = datetime.now(UTC) - timedelta(seconds=1)
     (date,), _ = worksheet(term, heading="Last modified (grade)")
-    assert start <= parse(date) <= datetime.now(UTC)
+    assert start <= parse_moment(date, None) <= datetime.now(UTC)
 
 
 def test_rows_that_moodle_would_skip_are_named(term):
