@@ -113,7 +113,9 @@ def _read(files: Files, offers: list[Offer], temporary: Path) -> Submission:
             "itself, or rename this file.",
         )
     try:
-        found = find_submissions(folder, [offer.handout for offer in offers], temporary / "read")
+        found = find_submissions(
+            folder, [offer.handout for offer in offers], temporary / "read", is_upload=True
+        )
     except InputError as error:
         raise Refused(422, str(error).replace(str(folder), "The upload")) from None
     readable = [own for own in found.submissions if not own.attempt.refusal]

@@ -376,6 +376,23 @@ def test_an_archive_beyond_a_limit_costs_its_student_alone(
     assert cause in bo.refusal
 
 
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        ({f"data/{n}": b"" for n in range(5_000)}, "too many entries"),
+        ({f".git/{n}": b"" for n in range(5_000)}, "too many entries"),
+        ({"big.ipynb": bytes(limits.UPLOAD_BYTES)}, "too large"),
+    ],
+    ids=["files", "litter", "bytes"],
+)
+def test_an_upload_beyond_a_limit_is_refused_before_it_is_unpacked(course, tmp_path, extra, cause):
+    source = write(tmp_path / "submitted/ann", {"all.zip": zipped({NB: course.file(1), **extra})})
+    found = find_submissions(source, [course.handout], tmp_path / "read", is_upload=True)
+    (submission,) = found.submissions
+    assert cause in submission.attempt.refusal
+    assert not (tmp_path / "read").exists()
+
+
 def test_a_download_that_cannot_be_used_is_an_error(find, course, monkeypatch):
     whole = zipped({f"ann_11_501_{NB}": course.file(1), "zeros": bytes(1_000_000)})
     files = {"cut.zip": whole[:200], "whole.zip": whole, "all.tar.gz": b""}

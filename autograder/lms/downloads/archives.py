@@ -34,6 +34,8 @@ class Allowance:
     most_entries: int
     within: "Allowance | None" = None
     """The whole download's, which bounds the disk space."""
+    counts_litter: bool = False
+    """Entries that are not unpacked count too, since the archive itself may be kept."""
     bytes_used: int = 0
     entries_used: int = 0
 
@@ -67,12 +69,14 @@ def unpack(
     try:
         _check_directory_size(archive, allowance)
         with zipfile.ZipFile(archive) as opened:
+            if allowance.counts_litter:
+                allowance.take(0, len(opened.infolist()))
             named = [(_name(info), info) for info in opened.infolist()]
             if only_if and not any(only_if(name) for name, _ in named):
                 return None
             chosen = [(name, info) for name, info in named if wanted(_parts(name))]
             size = sum(i.file_size for _, i in chosen if i.file_size <= limits.FILE_BYTES)
-            allowance.take(size, len(chosen))
+            allowance.take(size, 0 if allowance.counts_litter else len(chosen))
             packed = archive.stat().st_size
             if size > max(limits.STUDENT_ARCHIVE_BYTES, packed * limits.COMPRESSION_RATIO):
                 raise BadArchiveError(
@@ -97,7 +101,8 @@ def _check_directory_size(archive: Path, allowance: Allowance) -> None:
         sizes = [int.from_bytes(tail[end + 12 : end + 16], "little")]
         if end >= 76 and tail[end - 76 : end - 72] == b"PK\x06\x06":
             sizes = [int.from_bytes(tail[end - 36 : end - 28], "little")]
-    if sizes[0] > limits.DOWNLOAD_ENTRIES * _DIRECTORY_BYTES_PER_ENTRY:
+    most = allowance.most_entries if allowance.counts_litter else limits.DOWNLOAD_ENTRIES
+    if sizes[0] > most * _DIRECTORY_BYTES_PER_ENTRY:
         raise BadArchiveError(f"has too many entries: the limit is {allowance.most_entries:,}")
 
 

@@ -25,14 +25,19 @@ def find_submissions(
     workspace: Path,
     only: str | None = None,
     earlier: Earlier | None = None,
+    *,
+    is_upload: bool = False,
 ) -> Found:
-    """Archives are unpacked under `workspace`, which must outlive the submissions' paths."""
+    """Archives are unpacked under `workspace`, which must outlive the submissions' paths.
+
+    `is_upload` applies the smaller limits of one handing-in on the server.
+    """
     by_id = {handout.assignment: handout for handout in handouts}
     if only is not None and only not in by_id:
         raise InputError(f"There is no assignment {only!r}. Choose from: {', '.join(by_id)}.")
     source = _folder_of_submissions(Path(os.path.abspath(source)))
     owners, recogniser = Owners(handouts), Recogniser(handouts)
-    hand_ins = owners.hand_ins(source, list_source(source, Path(workspace)))
+    hand_ins = owners.hand_ins(source, list_source(source, Path(workspace), is_upload))
     by_student = defaultdict(list)
     for hand_in in hand_ins:
         filed_under = hand_in.label.assignment

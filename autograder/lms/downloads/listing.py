@@ -58,11 +58,15 @@ class File:
             return ""
 
 
-def list_source(source: Path, workspace: Path) -> list[File]:
+def list_source(source: Path, workspace: Path, is_upload: bool = False) -> list[File]:
     """Every file and empty folder. Raises InputError if the source as a whole cannot be used."""
     if not os.path.exists(source):
         raise InputError(f"{source} does not exist.")
     total = Allowance(limits.DOWNLOAD_BYTES, limits.DOWNLOAD_ENTRIES)
+    if is_upload:  # All of its archives share one student's allowance.
+        total = Allowance(
+            limits.UPLOAD_BYTES, limits.STUDENT_ARCHIVE_ENTRIES, total, counts_litter=True
+        )
     try:
         if source.is_dir():
             entries = _list_folder(source)
