@@ -9,7 +9,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from autograder.notebooks.records import Handout
 
-SETUP = "import math\nfrom autograder.notebook import check\n\ndef given(x):\n    return x + 1"
+SETUP = "import math\nfrom autograder import check\n\ndef given(x):\n    return x + 1"
 
 
 def marked(grade_id, source, *, solution=False):

@@ -1,4 +1,4 @@
-"""Measured numbers as text, for tables and for gluing into prose."""
+"""Measured numbers as text for tables and prose, and what a sentence expects of them."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,6 +9,9 @@ from autograder.timing import Comparison, Interval
 
 GLUE_PREFIX = "application/papermill.record/"
 """Marks an output that MyST-NB stores for the `glue:text` role and that no notebook shows."""
+EXPECTATION = "expect:"
+"""The start of the name under which an expectation is stored with the glued numbers."""
+NOT_SEEN = "Not seen on this machine"
 
 
 def duration(seconds: float | Interval) -> str:
@@ -66,3 +69,29 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Show a table. Cells are formatted as by `glue`, and text may hold Markdown."""
     lines = [header, ["---"] * len(header), *([_text(cell) for cell in row] for row in rows)]
     display(Markdown("\n".join(f"| {' | '.join(line)} |" for line in lines)))
+
+
+def expect(name: str, holds: object, otherwise: str) -> None:
+    """Declare what the sentence that ends in {expect}`name` needs to be true.
+
+    If it does not hold, the page says so beside that sentence, with `otherwise`: a whole sentence
+    about what was measured instead. In a notebook, the cell shows it.
+    """
+    mark = "" if holds else f"{NOT_SEEN}: {otherwise}"
+    shown = {"text/markdown": f"**{mark}**"} if mark else {}
+    display(
+        {GLUE_PREFIX + "text/plain": repr(mark), **shown},
+        raw=True,
+        metadata={"scrapbook": {"name": EXPECTATION + name, "mime_prefix": GLUE_PREFIX}},
+    )
+
+
+def choose(comparison: Comparison, faster: str, slower: str, unclear: str) -> str:
+    """The words that fit the result. It is unclear while its interval includes 1."""
+    return faster if comparison.low > 1 else slower if comparison.high < 1 else unclear
+
+
+def relative(comparison: Comparison) -> str:
+    """Ends "The new code is ...": `faster, with a speedup of 2.4× (2.2 to 2.7)`."""
+    words = choose(comparison, "faster", "slower", "not clearly faster or slower")
+    return f"{words}, with a speedup of {speedup(comparison)}"

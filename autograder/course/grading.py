@@ -13,7 +13,7 @@ from autograder.course.history import WHOLE, Grading, History, Received
 from autograder.gradebook.ordinary import score_ordinary, with_outputs
 from autograder.notebooks.program import program_of
 from autograder.notebooks.records import Notebook
-from autograder.notebooks.structure import structure_warnings
+from autograder.notebooks.restore import structure_warnings
 from autograder.results import Status, SubmissionResult, TaskResult
 from autograder.runners.devices import DeviceChoice
 from autograder.runners.jobs import Graded, Job

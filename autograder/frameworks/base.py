@@ -11,6 +11,20 @@ from typing import Any, ClassVar
 from autograder.errors import InputError
 
 
+class Deferred:
+    """Stands for a module, and imports it on first use."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        value = getattr(import_module(self._module), name)
+        setattr(self, name, value)  # So that a timed baseline pays for the lookup only once.
+        return value
+
+
 def installed_version(package: str) -> str:
     """Empty if the package is missing."""
     found = (d for name in (package, f"{package}-cpu") for d in metadata.distributions(name=name))

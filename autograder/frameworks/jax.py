@@ -1,9 +1,12 @@
 """The adapter for JAX."""
 
 from contextlib import AbstractContextManager
+from typing import Any
 
-from autograder.frameworks.base import Framework
-from autograder.frameworks.deferred import jax, jnp
+from autograder.frameworks.base import Deferred, Framework
+
+jax: Any = Deferred("jax")
+jnp: Any = Deferred("jax.numpy")
 
 
 class Jax(Framework):

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from autograder.frameworks.base import Framework
-from autograder.frameworks.deferred import torch
+from autograder.frameworks.base import Deferred, Framework
+
+torch: Any = Deferred("torch")
 
 _NUMPY = (
     "On a GPU this may fail: NumPy can't read a tensor that is on the GPU. Call `.cpu()` before "

@@ -14,8 +14,8 @@ from autograder.sandbox.peaks import held_mb, watching
 from autograder.sandbox.reports import CellReport, cell_report
 from autograder.sandbox.watch import MB, Limits
 from autograder.sandbox.worker import Reply, Worker
+from autograder.tasks.catalog import PublicCode
 from autograder.tasks.checks import Data
-from autograder.tasks.code import Code
 from autograder.tasks.memory import Peak
 from autograder.tasks.spec import Case
 from autograder.tasks.stage import Played
@@ -31,7 +31,7 @@ class Contained:
         self,
         server: ForkServer,
         turns: Turns,
-        code: Code,
+        code: PublicCode,
         limits: Limits,
         files: Mapping[str, bytes] | None = None,
         is_baseline: bool = False,

@@ -23,8 +23,8 @@ from autograder.sandbox.containment import contain
 from autograder.sandbox.failures import SideFailed, failure_of
 from autograder.sandbox.places import locate
 from autograder.sandbox.server import Host
+from autograder.tasks.catalog import load
 from autograder.tasks.checks import Data
-from autograder.tasks.code import load
 from autograder.tasks.stage import Stage, own_answer
 
 Reply = tuple[dict[str, Any], Data]

@@ -19,7 +19,7 @@ from autograder.runners.turns import Turns
 from autograder.sandbox.launcher import ForkServer, ServerLost, Setting
 from autograder.sandbox.watch import Limits
 from autograder.sandbox.worker import Worker
-from autograder.tasks.code import Code
+from autograder.tasks.catalog import PublicCode
 from autograder.tasks.plans import TaskPlan
 from autograder.timing.calibration import Goal
 from autograder.trees import digest
@@ -61,7 +61,7 @@ class Slot:
         except ServerLost as error:
             raise InputError(f"This runner can't grade. {error}") from None
 
-    def kernel(self, code: Code, limits: Limits, files: Mapping[str, bytes]) -> Contained:
+    def kernel(self, code: PublicCode, limits: Limits, files: Mapping[str, bytes]) -> Contained:
         return Contained(self.server, self.turns, code, limits, files)
 
     def goal(self, plan: TaskPlan) -> Goal | None:

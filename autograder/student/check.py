@@ -15,7 +15,7 @@ from IPython import get_ipython
 from IPython.display import display
 
 from autograder.errors import InputError
-from autograder.notebooks.starters import Starters
+from autograder.notebooks.program import Starters
 from autograder.pages.task import task_view
 from autograder.tasks.catalog import Folder, for_a_student, unknown
 from autograder.tasks.local import judge_here

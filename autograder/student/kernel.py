@@ -23,7 +23,7 @@ from autograder.sandbox.failures import SideFailed
 from autograder.sandbox.places import failure_in_dump, locate
 from autograder.sandbox.reports import CellReport, cell_report
 from autograder.tasks import scoring
-from autograder.tasks.code import load
+from autograder.tasks.catalog import load
 from autograder.tasks.local import judge_here
 from autograder.tasks.spec import Task
 from autograder.tasks.trial import Wrong

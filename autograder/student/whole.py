@@ -12,7 +12,7 @@ from autograder.notebooks.program import Program, check_calls, named_files, prog
 from autograder.notebooks.reading import read_notebook
 from autograder.notebooks.recognition import Recogniser, declared_assignment
 from autograder.notebooks.records import Notebook
-from autograder.notebooks.structure import structure_warnings
+from autograder.notebooks.restore import structure_warnings
 from autograder.results import Status, SubmissionResult, TaskResult
 from autograder.student.kernel import OwnKernel
 from autograder.tasks.catalog import Folder, for_a_student, unknown

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from autograder.notebooks.sameness import Global, bound_by, code_shape, shape
-from autograder.tasks.code import MODULE, Code
+from autograder.tasks.catalog import MODULE, PublicCode
 from autograder.trees import digest
 
 # Points and targets are left out because a course can change them. Those in force are added later.
@@ -59,7 +59,7 @@ class _WithoutWords(ast.NodeTransformer):
     visit_Constant = visit_JoinedStr
 
 
-def behaviour(code: Code, task_id: str) -> str:
+def behaviour(code: PublicCode, task_id: str) -> str:
     """Covers the statement that names the task, all that it refers to, and the data files."""
     modules = _imported(code)
     body = [node for tree in modules.values() for node in tree.body]
@@ -89,7 +89,7 @@ def behaviour(code: Code, task_id: str) -> str:
     return digest(tokens, *(part for item in data for part in item))
 
 
-def _imported(code: Code) -> dict[str, ast.Module]:
+def _imported(code: PublicCode) -> dict[str, ast.Module]:
     """`assignment.py`, and the modules beside it that it imports, directly or not."""
     modules: dict[str, ast.Module] = {}
     pending = [MODULE]

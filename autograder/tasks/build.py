@@ -10,8 +10,7 @@ from autograder.errors import InputError
 from autograder.files import write_atomically
 from autograder.notebooks.records import Notebook
 from autograder.notebooks.release import release_notebook
-from autograder.tasks.catalog import Catalog, Folder, private_folders
-from autograder.tasks.code import Code
+from autograder.tasks.catalog import Catalog, Folder, PublicCode, private_folders
 from autograder.tasks.notebooks import files_beside, source_notebook
 from autograder.tasks.solutions import BEGIN, END, hidden_cases, sample_answers
 from autograder.trees import files_in
@@ -53,13 +52,13 @@ def _gaps(folder: Folder) -> Iterator[str]:
 def students_files(folder: Folder, release: Notebook) -> dict[str, bytes]:
     """All that a student gets of one assignment."""
     notebook = {f"{folder.id}.ipynb": f"{nbformat.writes(release)}\n".encode()}
-    return files_beside(Code.of(folder.public), release) | notebook
+    return files_beside(PublicCode.of(folder.public), release) | notebook
 
 
 def leaks(folder: Folder, elsewhere: Mapping[str, str]) -> list[str]:
     """Into what students get, or into other public texts, which are by name."""
     source = source_notebook(folder)
-    files = Code.of(folder.public).files.items()
+    files = PublicCode.of(folder.public).files.items()
     places = {f"public/{name}": content.decode(errors="replace") for name, content in files}
     places["the students' notebook"] = "\n".join(c.source for c in release_notebook(source).cells)
     return list(_leaks(source, {**places, **elsewhere}))

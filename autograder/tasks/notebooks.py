@@ -15,8 +15,7 @@ from autograder import bundled
 from autograder.errors import InputError
 from autograder.notebooks.records import CHECK_PREFIX, Handout, Notebook, grade_id
 from autograder.notebooks.release import release_notebook
-from autograder.tasks.catalog import Folder, unknown
-from autograder.tasks.code import HANDOUT, Code
+from autograder.tasks.catalog import HANDOUT, Folder, PublicCode, unknown
 from autograder.tasks.solutions import read_solution
 from autograder.tasks.spec import Assignment, Task
 
@@ -137,7 +136,7 @@ def published_handout(folder: Folder) -> Handout:
     return handout(folder.assignment, nbformat.read(bundled.exercise(folder.id), as_version=4))
 
 
-def files_beside(code: Code, released: Notebook) -> dict[str, bytes]:
+def files_beside(code: PublicCode, released: Notebook) -> dict[str, bytes]:
     """What students get beside the notebook: the task's code, and a note of the code as it came.
 
     They edit the notebook itself, and `check` must still know the starters.

@@ -10,8 +10,7 @@ from autograder.notebooks.records import Handout, Notebook, grade_id, is_setup
 from autograder.notebooks.release import release_notebook
 from autograder.notebooks.sameness import code_shape
 from autograder.tasks.behaviour import behaviour
-from autograder.tasks.catalog import Folder
-from autograder.tasks.code import Code
+from autograder.tasks.catalog import Folder, PublicCode
 from autograder.tasks.notebooks import Changes, handout, source_notebook
 from autograder.tasks.solutions import hidden_cases
 from autograder.tasks.spec import Case, Task
@@ -23,7 +22,7 @@ class TaskPlan:
     """How one task is graded, for every student alike. It is complete, so it can travel."""
 
     id: str
-    code: Code
+    code: PublicCode
     changes: Mapping[str, Any]
     """The course's arguments for `Task.adjusted`."""
     hidden: tuple[Case, ...]
@@ -56,7 +55,7 @@ class TaskPlan:
 class AssignmentPlan:
     source: Notebook
     handout: Handout
-    code: Code
+    code: PublicCode
     tasks: tuple[TaskPlan, ...]
 
     @property
@@ -90,7 +89,7 @@ def plan_assignment(folder: Folder, changes: Changes | None = None) -> Assignmen
     release = release_notebook(source)
     released, hidden = handout(folder.assignment, release), hidden_cases(folder)
     starter, reference = (program_of(notebook, released)[0] for notebook in (release, source))
-    code, tasks = Code.of(folder.public), []
+    code, tasks = PublicCode.of(folder.public), []
     for task in folder.assignment.tasks:
         # The reference matters to a result only where it shows what the machine allows.
         cells = (source if task.starts_right else release).cells

@@ -3,13 +3,12 @@
 import re
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import StrictUndefined, Template
 
 from autograder.errors import InputError
 from autograder.files import write_atomically
 from autograder.frameworks import FRAMEWORKS
-from autograder.tasks.catalog import PUBLIC
-from autograder.tasks.code import MODULE
+from autograder.tasks.catalog import MODULE, PUBLIC
 
 # How the notebook imports the framework, its name there, and its sum and mean.
 _DIALECTS = {
@@ -34,7 +33,7 @@ _DIALECTS = {
 
 
 def write_template(solutions: Path, id: str, framework: str) -> Path:
-    """Returns the new folder."""
+    """Write a new assignment for this framework, and return its folder."""
     if framework not in FRAMEWORKS:
         raise InputError(f"There is no framework {framework!r}. Choose: {', '.join(FRAMEWORKS)}.")
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}", id):
@@ -43,20 +42,14 @@ def write_template(solutions: Path, id: str, framework: str) -> Path:
         raise InputError(f"{folder} already exists. Choose another name, or remove it.")
     dialect = _DIALECTS[framework.partition("-")[0]]
     values = dict(zip(("import", "library", "sum", "mean", "tensor"), dialect, strict=True))
-    templates = Environment(
-        loader=PackageLoader(__package__, "template_files"),
-        undefined=StrictUndefined,
-        keep_trailing_newline=True,
-        trim_blocks=True,
-    )
-    for template, name in {
+    text = Path(__file__).with_suffix(".jinja").read_text(encoding="utf-8")
+    template = Template(text, undefined=StrictUndefined, trim_blocks=True)
+    context = template.new_context(values | {"id": id, "framework": framework})
+    for block, name in {
         "assignment": f"{PUBLIC}/{MODULE}",
         "notebook": f"{id}.py",
         "answers": "answers.py",
         "cases": "cases.toml",
     }.items():
-        text = templates.get_template(f"{template}.jinja").render(
-            values, id=id, framework=framework
-        )
-        write_atomically(folder / name, text)
+        write_atomically(folder / name, "".join(template.blocks[block](context)))
     return folder

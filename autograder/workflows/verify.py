@@ -1,25 +1,135 @@
-"""`autograder verify`: trying an assignment's sample answers in the real grader's workers."""
+"""`autograder verify`: whether a task is sound, from what its sample answers do in real workers."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from autograder.errors import cause_of
 from autograder.notebooks.program import Cell, Program
+from autograder.results import TaskResult, Verdict
 from autograder.runners.baselines import ContainedVenue
 from autograder.runners.pool import LocalRunners
+from autograder.sandbox.failures import UNDEFINED
 from autograder.sandbox.watch import Limits
 from autograder.tasks.build import mistakes
 from autograder.tasks.catalog import Folder
+from autograder.tasks.checks import Close, Data, first_mismatch
 from autograder.tasks.judge import judge
 from autograder.tasks.plans import TaskPlan, plan_assignment
 from autograder.tasks.run_all import RunAll
 from autograder.tasks.scoring import published_goal
 from autograder.tasks.solutions import SampleAnswer, sample_answers
-from autograder.tasks.trial import Wrong, new_seed
-from autograder.workflows import soundness
-from autograder.workflows.soundness import Evidence, Remark
+from autograder.tasks.spec import Case, Task
+from autograder.tasks.stage import Side
+from autograder.tasks.trial import Draws, Trial, Wrong, new_seed
+
+MARGIN = 3
+"""A tolerance must be this many times the honest errors, and a mistake this many tolerances."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    wrong: Wrong | None = None
+    """The first thing that the grader would hold against the answer."""
+    errors: Mapping[str, float] = field(default_factory=dict)
+    """By `Close` check, the largest error in any round."""
+
+
+@dataclass(frozen=True)
+class Remark:
+    sound: bool
+    text: str
+
+
+def should_be_right(answer: SampleAnswer, task: Task) -> bool:
+    return answer.expect in ("right", "slow") or (answer.expect == "starter" and task.starts_right)
+
+
+def gather(
+    task: Task, hidden: Sequence[Case], sides: tuple[Side | None, Side], seed: str, largest: bool
+) -> Evidence:
+    """Plays every case, even after a mismatch. With `largest`, the largest round size too."""
+    wrongs: list[Wrong] = []
+    errors: dict[str, float] = {}
+
+    def record(inputs: Data, expected: Data, got: Data) -> None:
+        for check in (check for check in task.checks if isinstance(check, Close)):
+            errors[check.key] = max(errors.get(check.key, 0.0), check.error(expected, got))
+        if mismatch := first_mismatch(task.checks, inputs, expected, got):
+            wrongs.append(Wrong(mismatch.key, mismatch.what, mismatch.detail))
+
+    trial = Trial(replace(task, checks=(record,)), *sides, Draws(task, seed))
+    try:
+        for case in (*task.cases, *hidden):
+            trial.check(case)
+            if wrongs and _is_clear(task, wrongs[0].failure, errors):
+                break
+        if task.speed and largest and not wrongs:
+            trial.pair(task.timed_case, task.speed.sizes[-1])
+    except Wrong as wrong:
+        wrongs.append(wrong)
+    return Evidence(next(iter(wrongs), None), errors)
+
+
+def _tolerances(task: Task) -> dict[str, float]:
+    return {c.key: c.tolerance for c in task.checks if isinstance(c, Close) and c.tolerance}
+
+
+def _is_clear(task: Task, key: str, errors: Mapping[str, float]) -> bool:
+    return errors.get(key, math.inf) >= MARGIN * _tolerances(task).get(key, 0.0)
+
+
+def on_outcome(answer: SampleAnswer, task: Task, evidence: Evidence) -> Remark:
+    wrong = evidence.wrong
+    if should_be_right(answer, task):
+        return Remark(not wrong, f"should be right, but fails. {wrong}" if wrong else "is right")
+    if wrong is None and task.accuracy and answer.expect == "accuracy":
+        return Remark(True, "has results of the right form")
+    if wrong is None:
+        return Remark(False, "should fail, but passes every case. Add a case that catches it")
+    failure = "error" if wrong.failure == UNDEFINED else wrong.failure
+    if answer.expect in ("starter", failure):
+        return Remark(True, f"fails on {failure}")
+    return Remark(False, f"should fail on {answer.expect}, but fails on {failure}. {wrong}")
+
+
+def on_target(answer: SampleAnswer, result: TaskResult) -> Remark:
+    """The reference must meet every step, a right answer the easiest, and a slow one none."""
+    if answer.expect == "accuracy":
+        fails = result.failure == "accuracy"
+        return Remark(fails, "fails on accuracy" if fails else f"should fail. {result.message}")
+    speed, memory = result.speed, result.memory
+    if result.correct and speed and speed.speedup:
+        steps, own, unit = speed.steps, f"{speed.speedup:.3g}x", "x"
+    elif result.correct and memory:
+        steps, own, unit = memory.steps, f"{memory.megabytes:.0f} MB", " MB"
+    else:
+        return Remark(False, f"fails when it is measured. {result.message} {result.private_detail}")
+    steps = steps if answer.name == "reference" else steps[:1]
+    wanted = Verdict.MET if answer.expect == "right" else Verdict.MISSED
+    step = next((step for step in steps if step.verdict is not wanted), steps[-1])
+    measured = f"{own} against a {step.target:g}{unit} target: {step.verdict}"
+    if step.verdict is wanted:
+        return Remark(True, f"is right, and {measured}")
+    return Remark(False, f"is right, but {measured}. It should be {wanted}")
+
+
+def on_tolerances(task: Task, tried: Sequence[tuple[SampleAnswer, Evidence]]) -> Iterator[Remark]:
+    for key, tolerance in _tolerances(task).items():
+        right = (e for answer, e in tried if should_be_right(answer, task))
+        honest = max((evidence.errors.get(key, 0.0) for evidence in right), default=0.0)
+        wrong = (e.errors[key] for answer, e in tried if answer.expect == key and key in e.errors)
+        mistake = min(wrong, default=math.inf)
+        text = f"the tolerance of {key} is {tolerance:.0e}. "
+        text += f"Right answers have errors of up to {honest:.0e}"
+        if math.isfinite(mistake):
+            text += f", and wrong answers of at least {mistake:.0e}"
+        sound = MARGIN * honest <= tolerance <= mistake / MARGIN
+        rule = f"The tolerance must lie between them, a factor of {MARGIN} or more from each"
+        yield Remark(sound, text if sound else f"{text}. {rule}")
 
 
 def sample_program(plan: TaskPlan, answer: SampleAnswer) -> Program:
@@ -39,14 +149,14 @@ def _try(runners: LocalRunners, plan: TaskPlan, answer: SampleAnswer) -> tuple[E
             try:
                 with venue.sides(fresh=False) as sides:
                     largest = answer.expect == "right"
-                    evidence = soundness.gather(task, plan.hidden, sides, new_seed(), largest)
+                    evidence = gather(task, plan.hidden, sides, new_seed(), largest)
             except Wrong as wrong:
                 evidence = Evidence(wrong)
-            remark = soundness.on_outcome(answer, task, evidence)
+            remark = on_outcome(answer, task, evidence)
             if remark.sound and task.starts_right and not evidence.wrong:
                 # Against the published targets: a calibration would hide one that is too high.
                 timed = judge(task, published_goal(task), (), venue, new_seed())
-                remark = soundness.on_target(answer, timed)
+                remark = on_target(answer, timed)
     except Exception as error:
         slot.baselines.discard()
         return Evidence(), Remark(
@@ -67,5 +177,5 @@ def verify(folder: Folder, runners: LocalRunners) -> Iterator[Remark]:
             for answer, (evidence, remark) in zip(own, outcomes, strict=True):
                 tried.append((answer, evidence))
                 yield Remark(remark.sound, f"{plan.id}: {answer.name} {remark.text.rstrip('. ')}.")
-        for remark in soundness.on_tolerances(plan.task, tried):
+        for remark in on_tolerances(plan.task, tried):
             yield Remark(remark.sound, f"{plan.id}: {remark.text}.")

@@ -11,8 +11,8 @@ from autograder.frameworks.base import installed_version
 
 _PACKAGE = Path(autograder.__file__).parent
 _LIBRARIES = ("tensorflow", "keras", "tf-keras", "numpy", "matplotlib", "jax", "torch")
-_UNDER_EVERY_CHAPTER = ("book/*.py", "timing/*.py", "text.py", "report/figures.mplstyle")
-_UNDER_EXPLAIN_FIT = ("explain/**/*.*", "probes.py", "internals.py")
+_UNDER_EVERY_CHAPTER = ("book/*.py", "timing/*.py", "text.py", "pages/figures.mplstyle")
+_UNDER_EXPLAIN_FIT = ("explain/**/*.*", "probes.py", "frameworks/*.py")
 _KERNEL_NAME = re.compile(r"^  display_name: .*$", re.MULTILINE)
 
 

@@ -10,7 +10,7 @@ import nbformat
 from sphinx.application import Sphinx
 from sphinx.util import logging
 
-from autograder.book.expectations import EXPECTATION
+from autograder.book.numbers import EXPECTATION
 from book_site.executed import executed_notebook, glued, is_glue
 from book_site.install import install_cell
 

@@ -5,7 +5,7 @@ from sphinx.application import Sphinx
 from sphinx.util import logging
 from sphinx.util.docutils import SphinxRole
 
-from autograder.book.expectations import EXPECTATION
+from autograder.book.numbers import EXPECTATION
 from book_site.executed import executed_notebook, glued
 
 _LOG = logging.getLogger(__name__)

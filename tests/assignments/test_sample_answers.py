@@ -12,7 +12,7 @@ from autograder.tasks.local import LocalSide
 from autograder.tasks.samples import defined_by
 from autograder.tasks.solutions import hidden_cases, notebook_answers, sample_answers
 from autograder.tasks.stage import own_answer
-from autograder.workflows import soundness
+from autograder.workflows import verify
 from tests.classroom import HOME_OF
 
 pytestmark = pytest.mark.course
@@ -30,7 +30,7 @@ def baseline_of(id):
 def evidence_on(id, function, largest=False):
     task, hidden = task_of(id), hidden_cases(HOME_OF[id]).get(id, ())
     sides = baseline_of(id), LocalSide(task, own_answer(task, function))
-    return soundness.gather(task, hidden, sides, "0", largest)
+    return verify.gather(task, hidden, sides, "0", largest)
 
 
 def each_task(wanted=lambda task: True):
@@ -63,8 +63,8 @@ def unsound_remarks(id):
     tried = [
         (a, evidence_on(id, defined_by(a, task.defines), a.expect == "right")) for a in answers
     ]
-    remarks = {a.name: soundness.on_outcome(a, task, evidence) for a, evidence in tried}
-    remarks |= dict(enumerate(soundness.on_tolerances(task, tried)))
+    remarks = {a.name: verify.on_outcome(a, task, evidence) for a, evidence in tried}
+    remarks |= dict(enumerate(verify.on_tolerances(task, tried)))
     return {name: remark.text for name, remark in remarks.items() if not remark.sound}
 
 

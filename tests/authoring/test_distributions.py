@@ -41,7 +41,7 @@ def test_nothing_private_is_shipped(built, pattern):
     assert {Path(name).stem for name in files if name.endswith(".ipynb")} == set(STOCK)
     assert not [name for name in files if re.search(r"solutions/|cases\.toml|answers\.py", name)]
     marked = {name for name, data in files.items() if b"\n### BEGIN SOLUTION" in data}
-    assert {name.rpartition("/")[2] for name in marked} == {"notebook.jinja"}
+    assert {name.rpartition("/")[2] for name in marked} == {"template.jinja"}
 
 
 def test_only_the_course_demands_exact_versions(built):

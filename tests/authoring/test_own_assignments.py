@@ -22,7 +22,7 @@ from autograder.tasks.plans import plan_assignment
 from autograder.tasks.samples import answered, hand_in
 from autograder.tasks.solutions import SampleAnswer
 from autograder.timing.pairing import Comparison
-from autograder.workflows import soundness
+from autograder.workflows import verify
 from tests.classroom import (
     FIRST,
     THIRD,
@@ -194,7 +194,7 @@ def test_a_slow_answer_must_miss_the_target_and_the_reference_must_meet_every_st
     task = replace(task_plan("fast_steps").task.adjusted(steps=[(2, 1), (4, 1)]), chapter=None)
     timed = Comparison((Pair(speedup, 1.0),) * 7)
     result = scoring.earned(task, scoring.speed_result(task, scoring.published_goal(task), timed))
-    assert soundness.on_target(SampleAnswer(task.id, name, expect, ""), result).sound is sound
+    assert verify.on_target(SampleAnswer(task.id, name, expect, ""), result).sound is sound
 
 
 @pytest.mark.parametrize(

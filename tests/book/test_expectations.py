@@ -8,7 +8,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 from autograder import book
-from autograder.book.load import Reading, Watch
+from autograder.book import LoadReading, LoadWatch
 from autograder.results import Pair
 from autograder.timing import Comparison
 
@@ -85,9 +85,11 @@ def test_words_follow_the_result(speedups, words):
     ],
 )
 def test_other_programs_are_reported_once_they_matter(cells, warnings):
-    readings = [Reading(0, 0)] + [r for cell in cells for r in (Reading(0, 0), Reading(*cell))]
+    readings = [LoadReading(0, 0)] + [
+        r for cell in cells for r in (LoadReading(0, 0), LoadReading(*cell))
+    ]
     heard = []
-    watch = Watch(heard.append, iter(readings).__next__)
+    watch = LoadWatch(heard.append, iter(readings).__next__)
     for _ in cells:
         watch.start()
         watch.stop()

@@ -1,14 +1,17 @@
 """The code under the chapters: numbers, excerpts, processes, the cache key and the downloads."""
 
 import ast
+from pathlib import Path
 
 import pytest
 from book_site.cache import stamped
 from book_site.downloads import plain_markdown
 
+import autograder
 from autograder import book
 from autograder.book import numbers
 from autograder.book.excerpts import quote
+from autograder.book.figures import STYLE
 
 SOURCE = '''
 class Other:
@@ -91,7 +94,9 @@ def test_the_cache_key_follows_what_a_chapter_depends_on(tmp_path):
 
     assert changed_by("timing/calls.py") == [True, True]
     assert changed_by("book/figures.py") == [True, True]
+    assert changed_by(STYLE.relative_to(Path(autograder.__file__).parent)) == [True, True]
     assert changed_by("explain/report.py") == [False, True]
+    assert changed_by("frameworks/internals.py") == [False, True]
     assert changed_by("grading/run.py") == [False, False]
     assert keys("keras 3.17")[0] != keys()[0]
 

@@ -7,7 +7,7 @@ from nbformat.v4 import new_code_cell
 
 from autograder.notebooks.program import program_of
 from autograder.notebooks.records import grade_id
-from autograder.notebooks.structure import structure_warnings
+from autograder.notebooks.restore import structure_warnings
 from autograder.runners.jobs import Job
 from autograder.sandbox.watch import Limits
 from tests.term import Term

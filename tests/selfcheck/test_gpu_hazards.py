@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from autograder.frameworks.deferred import keras, tf, torch
+from autograder.tasks.frameworks import keras, tf, torch
 from autograder.tasks.local import judge_here
 from autograder.tasks.spec import Player, Task
 

@@ -18,8 +18,7 @@ from autograder.runners.jobs import Job
 from autograder.runners.slot import Slot
 from autograder.runners.timed import grade_timed
 from autograder.sandbox.watch import Limits
-from autograder.tasks.catalog import Catalog
-from autograder.tasks.code import MODULE, Code
+from autograder.tasks.catalog import MODULE, Catalog, PublicCode
 from autograder.tasks.plans import TaskPlan
 from autograder.tasks.trial import new_seed
 from autograder.timing.pairing import Comparison
@@ -66,7 +65,7 @@ def _plan(framework: str, device: Device) -> TaskPlan:
     call = f"assignment({framework!r}, gpu={bool(device.card)})"
     source = f"from autograder.runners.doctor.task import assignment\nASSIGNMENT = {call}"
     starter, reference = (_program(framework, method) for method in ("row_by_row", "at_once"))
-    code = Code({MODULE: source.encode()})
+    code = PublicCode({MODULE: source.encode()})
     return TaskPlan("doctor", code, {}, (), starter, reference, digest(source))
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from autograder.frameworks.deferred import jnp, tf, torch
 from autograder.tasks.checks import Close, Data, Holds
+from autograder.tasks.frameworks import jnp, tf, torch
 from autograder.tasks.spec import Assignment, Player, SpeedTarget, Task
 
 _QUEUED_SECONDS = 0.3

@@ -1,5 +1,0 @@
-"""An earlier home of `autograder.check`."""
-
-from autograder import check
-
-__all__ = ["check"]
