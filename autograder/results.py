@@ -125,6 +125,13 @@ class TaskResult:
     """An address to read, where `chapter` is not one of the book's."""
     memory: MemoryResult | None = None
     accuracy: AccuracyResult | None = None
+    private_failure: str = ""
+    """For the instructor alone: how it failed, where `failure` only says "hidden case"."""
+
+    @property
+    def cause(self) -> str:
+        """The label of the failure, also where the student may not see it."""
+        return self.private_failure or self.failure
 
     @property
     def own_speedup(self) -> float | None:
@@ -201,7 +208,7 @@ def for_a_student(result: SubmissionResult) -> dict[str, Any]:
     document = to_json([result])
     del document["submissions"][0]["seed"]
     for task in document["submissions"][0]["tasks"]:
-        del task["private_detail"]
+        del task["private_detail"], task["private_failure"]
     return document
 
 

@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from autograder.runners.calibration_files import read
+from autograder.runners.calibrate import read
 from benchmarks.classes import THIRD, Run, command, grade, write_class
 
 

@@ -16,8 +16,7 @@ import pytest
 from autograder.cli import main
 from autograder.notebooks.program import Cell, Program
 from autograder.results import Pair
-from autograder.runners.calibrate import Calibrations
-from autograder.runners.calibration_files import store
+from autograder.runners.calibrate import Calibrations, store
 from autograder.runners.devices import cpu, describe
 from autograder.tasks.catalog import Catalog
 from autograder.tasks.plans import plan_assignment

@@ -102,8 +102,6 @@ class Nvml:
             "DeviceGetMigMode": lambda card: self._unsupported() if card.slices is None else [1, 1],
             "DeviceGetMaxMigDeviceCount": lambda card: len(card.slices),
             "DeviceGetMigDeviceHandleByIndex": lambda card, n: self._checked(card.slices[n]),
-            "DeviceGetGpuInstanceId": lambda card: card.instance,
-            "DeviceGetComputeInstanceId": lambda card: 0,
             "DeviceGetComputeRunningProcesses": lambda card: [
                 SimpleNamespace(pid=pid) for pid in card.pids
             ],
@@ -125,7 +123,7 @@ class Nvml:
 
 
 def card(uuid, **facts):
-    usual = {"error": None, "mode": 0, "slices": None, "instance": 0, "pids": []}
+    usual = {"error": None, "mode": 0, "slices": None, "pids": []}
     return SimpleNamespace(uuid=uuid, **usual | facts)
 
 

@@ -97,7 +97,7 @@ class Stated:
         for task in (plan.task for plan in job.tasks):
             stated = re.findall(rf"def {task.id}\(n\): return (\S+)", code) or [0]
             points = min(float(stated[-1]), task.max_score)
-            result = replace(scoring.earned(task, None), score=max(points, 0.0))
+            result = replace(scoring.earned(task), score=max(points, 0.0))
             tasks.append(
                 replace(result, needs_review=True, message="Too close.") if points < 0 else result
             )

@@ -78,7 +78,7 @@ def bundle(
 ) -> None:
     """Make the students' ZIP file: the package and the notebooks, and nothing private."""
     from autograder.course.directory import Course
-    from autograder.runners.waivers import warnings_before_release
+    from autograder.runners.calibrate import warnings_before_release
     from autograder.tasks.bundle import as_published, chosen, write_bundle
     from autograder.tasks.catalog import Catalog
     from autograder.tasks.plans import plan_assignment

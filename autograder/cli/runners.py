@@ -21,8 +21,7 @@ def doctor(
 ) -> None:
     """Grade a small built-in task with each installed framework, and say what to fix."""
     from autograder.files import write_atomically
-    from autograder.runners.doctor.examination import Mark, examine
-    from autograder.runners.doctor.report import report_text
+    from autograder.runners.doctor import Severity, examine, report_text
     from autograder.tasks.catalog import Catalog
 
     if sys.platform != "linux":
@@ -36,7 +35,7 @@ def doctor(
         say(f"Wrote {out}. Attach it if you report a bug.")
     except OSError as error:
         say(f"Warning: can't write {out}: {error.strerror}. Name another file with --out.")
-    raise typer.Exit(1 if any(checked.mark is Mark.FIX for checked in checks) else 0)
+    raise typer.Exit(1 if any(checked.mark is Severity.FIX for checked in checks) else 0)
 
 
 def calibrate(
@@ -47,9 +46,8 @@ def calibrate(
     course: Annotated[Path | None, typer.Option(help="Use this course's targets.")] = None,
 ) -> None:
     """Measure whether each speed target is fair on this hardware, and store that for grading."""
-    from autograder.runners.calibration_files import calibration_folder
+    from autograder.runners.calibrate import calibration_folder, free_points
     from autograder.runners.pool import LocalRunners
-    from autograder.runners.waivers import free_points
     from autograder.tasks.catalog import Catalog, private_folders
     from autograder.tasks.plans import plan_assignment
 

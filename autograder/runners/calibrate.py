@@ -1,22 +1,79 @@
-"""Measuring a task's calibration on one device, and keeping it under that device's fingerprint."""
+"""Calibrations: measuring one on a device, keeping it, and warning of the targets that it changes.
 
+The cache has one folder for each fingerprint, and in it one file for each task.
+"""
+
+import os
 import threading
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
+from autograder.files import write_atomically
 from autograder.notebooks.program import Program
 from autograder.results import Runner
-from autograder.runners.baselines import TRUSTED_LIMITS, Baselines, ContainedVenue
-from autograder.runners.calibration_files import calibration_folder, file_name, read, store
-from autograder.runners.contained import Contained
+from autograder.runners.contained import TRUSTED_LIMITS, Baselines, ContainedSides, ContainedWorker
 from autograder.sandbox.failures import SideFailed
 from autograder.tasks.plans import TaskPlan
 from autograder.tasks.run_all import RunAll
-from autograder.tasks.trial import Draws, Trial, Wrong, new_seed, round_size, sizes_above
+from autograder.tasks.trial import Draws, Trial, WrongAnswer, new_seed, round_size, sizes_above
 from autograder.timing.calibration import MARGIN, Calibration, Goal, is_quiet
 from autograder.timing.interval import MIN_SAMPLES
 from autograder.timing.pairing import Budget, Comparison, Enough, sample_until
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class StoredCalibration:
+    schema_version: int
+    calibration: Calibration
+    hardware: str = ""
+
+
+_STORED = TypeAdapter(StoredCalibration)
+
+
+def calibration_folder() -> Path:
+    if folder := os.environ.get("AUTOGRADER_CALIBRATIONS"):
+        return Path(folder)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "inside-fit")
+
+
+def file_name(plan: TaskPlan) -> str:
+    return f"{plan.id}-{plan.behaviour[:16]}.json"
+
+
+def store(path: Path, calibration: Calibration, hardware: str = "") -> None:
+    write_atomically(
+        path, _STORED.dump_json(StoredCalibration(FORMAT_VERSION, calibration, hardware))
+    )
+
+
+def read(path: Path) -> StoredCalibration | None:
+    """None for a file that is missing or damaged, since measuring again loses nothing."""
+    try:
+        file = _STORED.validate_json(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+    series = (file.calibration.itself, file.calibration.starter, file.calibration.reference)
+    whole = all(len(pairs) >= MIN_SAMPLES for pairs in series) and all(
+        pair.baseline > 0 and pair.answer > 0 for pairs in series for pair in pairs
+    )
+    return file if file.schema_version == FORMAT_VERSION and whole else None
+
+
+def on_all_hardware(plan: TaskPlan) -> dict[str, Calibration]:
+    """The newest for each kind of hardware. A cluster's nodes share their home folder."""
+    paths = (folder / file_name(plan) for folder in calibration_folder().glob("*/"))
+    files = map(read, sorted(filter(os.path.isfile, paths), key=os.path.getmtime))
+    return {file.hardware: file.calibration for file in files if file}
+
 
 _PAIRS = 30
 """At most, for the reference."""
@@ -25,7 +82,7 @@ _LONGEST_ROUND = 0.5
 _WORTH_GROWING = 1.15
 
 
-class _Measuring:
+class _Calibrating:
     def __init__(self, plan: TaskPlan, baselines: Baselines) -> None:
         self._plan, self._baselines = plan, baselines
         self._draws = Draws(plan.task, new_seed())
@@ -33,7 +90,7 @@ class _Measuring:
         """Of the sizes that were timed."""
 
     def first_size(self) -> int:
-        with self._baselines.warm(self._plan) as baseline, self._baselines.turns.alone():
+        with self._baselines.warm(self._plan) as baseline, self._baselines.device_lock.alone():
             return round_size(self._plan.task, baseline, self._draws)
 
     def reference(self, size: int) -> Comparison:
@@ -57,8 +114,8 @@ class _Measuring:
 
     def calibration(self, size: int, reference: Comparison) -> Calibration:
         plan = self._plan
-        venue = ContainedVenue(self._baselines, plan, None)
-        itself = self._timed("baseline", venue, size, 60, is_quiet)
+        source = ContainedSides(self._baselines, plan, None)
+        itself = self._timed("baseline", source, size, 60, is_quiet)
         starter = self._answer("starter", plan.starter, size, MIN_SAMPLES, lambda timed: False)
         return Calibration(size, itself.pairs, starter.pairs, reference.pairs)
 
@@ -68,26 +125,27 @@ class _Measuring:
         plan, pool = self._plan, self._baselines
         run = RunAll(
             program,
-            lambda task: Contained(pool.server, pool.turns, plan.code, TRUSTED_LIMITS),
+            lambda task: ContainedWorker(pool.server, pool.device_lock, plan.code, TRUSTED_LIMITS),
             TRUSTED_LIMITS.seconds,
             plan.task,
         )
         with closing(run):
-            venue = ContainedVenue(pool, plan, lambda: run.kernel(plan.task))
-            return self._timed(name, venue, size, pairs, enough)
+            source = ContainedSides(pool, plan, lambda: run.kernel(plan.task))
+            return self._timed(name, source, size, pairs, enough)
 
     def _timed(
-        self, name: str, venue: ContainedVenue, size: int, pairs: int, enough: Enough
+        self, name: str, source: ContainedSides, size: int, pairs: int, enough: Enough
     ) -> Comparison:
         task, budget = self._plan.task, Budget(pairs, seconds=60)
         self.largest = max(self.largest, size)
         try:
-            with venue.sides(fresh=False) as sides:
+            with source.sides(fresh=False) as sides:
                 trial = Trial(task, *sides, self._draws)
                 trial.pair(task.timed_case, size)
-                with venue.alone():
-                    return Comparison(sample_until(trial.pairs(size), budget, enough))
-        except Wrong as wrong:
+                with source.alone():
+                    timed = (trial.pair(task.timed_case, size) for _ in count())
+                    return Comparison(sample_until(timed, budget, enough))
+        except WrongAnswer as wrong:
             raise RuntimeError(f"The {name} of {task.id} fails on this device. {wrong}") from None
 
 
@@ -99,7 +157,7 @@ def _clear_of(plan: TaskPlan) -> float:
 
 def measure(plan: TaskPlan, baselines: Baselines) -> Calibration:
     assert plan.task.speed
-    measuring, last = _Measuring(plan, baselines), plan.task.speed.sizes[-1]
+    measuring, last = _Calibrating(plan, baselines), plan.task.speed.sizes[-1]
     size = measuring.first_size()
     try:
         return measuring.calibration(*measuring.grown(size))
@@ -150,3 +208,33 @@ class Calibrations:
                         store(path, calibration, self._hardware)
                 self._known[path] = calibration
             return self._known[path]
+
+
+def free_points(plan: TaskPlan, goal: Goal) -> str:
+    """Empty unless a step is waived."""
+    assert plan.task.speed
+    steps = zip(goal.steps, plan.task.speed.all_steps, strict=True)
+    if not (points := sum(step.points for own, step in steps if own.waived)):
+        return ""
+    return (
+        f"Every right answer gets those speed points ({points:g}), however slow it is. "
+        "To avoid that, set its speed_points to 0 in course.toml, or grade on other hardware."
+    )
+
+
+def warnings_before_release(plans: Iterable[TaskPlan]) -> Iterator[str]:
+    unknown = []
+    for plan in (plan for plan in plans if plan.task.speed and plan.task.speed.points):
+        if not (calibrations := on_all_hardware(plan)):
+            unknown.append(plan.id)
+        for hardware, calibration in calibrations.items():
+            goal = goal_of(plan, calibration)
+            if goal.note:
+                where = f"{plan.id} on {hardware}" if hardware else plan.id
+                yield f"Warning: {where}: {goal.note} {free_points(plan, goal)}".strip()
+    if unknown:
+        yield (
+            f"Not calibrated yet: {', '.join(unknown)}. A target that can't be judged fairly is "
+            "waived, and then every right answer gets its points. To see that before you release, "
+            "run `autograder calibrate` on the machine that will grade."
+        )

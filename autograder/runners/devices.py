@@ -1,18 +1,122 @@
-"""Finding devices without starting CUDA, and naming the hardware that a result came from."""
+"""A host's devices: finding them without starting CUDA, describing them, and locking them."""
 
 import hashlib
 import os
 import platform
-from contextlib import suppress
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
+
+import pynvml
 
 from autograder.errors import InputError, Say
 from autograder.frameworks import Framework
 from autograder.frameworks.base import installed_version
 from autograder.results import Runner
-from autograder.runners.nvml import Card, processes_on, survey
+
+
+@dataclass(frozen=True)
+class Card:
+    """A whole card, or one MIG slice of a card."""
+
+    name: str
+    uuid: str
+    obstacle: str = ""
+    """Why the grader can't use it, with the fix."""
+    slices: tuple["Card", ...] = ()
+
+
+@dataclass(frozen=True)
+class CardSurvey:
+    cards: list[Card]
+    """Those that this user may use, which are also the only ones that CUDA counts."""
+    driver: str = ""
+    errors: tuple[str, ...] = ()
+    broken: bool = False
+    """Something is wrong. A host without a driver, or a job without a card, is not broken."""
+
+
+_NO_CARD_FOR_US = (
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND,
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED,
+    pynvml.NVML_ERROR_NO_PERMISSION,
+)
+
+
+@contextmanager
+def _started() -> Iterator[None]:
+    pynvml.nvmlInit()
+    try:
+        yield
+    finally:
+        pynvml.nvmlShutdown()
+
+
+def _asked(question: Callable[..., Any], handle: Any, default: Any) -> Any:
+    """Many questions are only for some kinds of card."""
+    with suppress(pynvml.NVMLError):
+        return question(handle)
+    return default
+
+
+def _mode_obstacle(handle: Any) -> str:
+    shared = pynvml.NVML_COMPUTEMODE_DEFAULT
+    if (mode := _asked(pynvml.nvmlDeviceGetComputeMode, handle, shared)) == shared:
+        return ""
+    name = "prohibited" if mode == pynvml.NVML_COMPUTEMODE_PROHIBITED else "exclusive-process"
+    return (
+        f"it is in {name} mode, and baseline and answer need it at the same time. An "
+        "administrator can change that with `nvidia-smi --compute-mode=DEFAULT`"
+    )
+
+
+def _slices(handle: Any) -> Iterator[Card]:
+    for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
+        with suppress(pynvml.NVMLError):  # An empty place, or another job's slice.
+            own = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, index)
+            name, uuid = pynvml.nvmlDeviceGetName(own), pynvml.nvmlDeviceGetUUID(own)
+            yield Card(name, uuid, _mode_obstacle(own))
+
+
+def _card(index: int) -> Card:
+    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+    name, uuid = pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle)
+    if not _asked(pynvml.nvmlDeviceGetMigMode, handle, [False])[0]:
+        return Card(name, uuid, _mode_obstacle(handle))
+    slices = tuple(_slices(handle))
+    return Card(name, uuid, "" if slices else "it is in MIG mode, with no slice for you", slices)
+
+
+def survey() -> CardSurvey:
+    """One card that doesn't answer hides no other."""
+    cards, driver, errors = [], "", {}
+    try:
+        with _started():
+            driver = pynvml.nvmlSystemGetDriverVersion()
+            for index in range(pynvml.nvmlDeviceGetCount()):
+                try:
+                    cards.append(_card(index))
+                except pynvml.NVMLError as error:
+                    errors[f"GPU {index} doesn't respond ({error})"] = error.value
+    except pynvml.NVMLError as error:
+        errors[f"NVIDIA's driver doesn't respond ({error})"] = error.value
+    broken = any(code not in _NO_CARD_FOR_US for code in errors.values())
+    return CardSurvey(cards, driver, tuple(errors), broken)
+
+
+def processes_on(uuid: str) -> list[int]:
+    running = []
+    with suppress(pynvml.NVMLError), _started():
+        handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        running += _asked(pynvml.nvmlDeviceGetComputeRunningProcesses, handle, [])
+        running += _asked(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle, [])
+    return sorted({process.pid for process in running})
+
 
 MAX_THREADS = 4
 """The tasks are small. More threads add only noise, and make hosts less alike."""
@@ -53,7 +157,7 @@ def _named(cards: list[Card], entry: str) -> list[Card]:
         return cards[int(entry) :][:1]
     every = [*cards, *(own for card in cards for own in card.slices)]
     is_uuid = entry.startswith(("GPU-", "MIG-"))
-    return [c for c in every if is_uuid and (c.uuid.startswith(entry) or c.old_name == entry)]
+    return [c for c in every if is_uuid and c.uuid.startswith(entry)]
 
 
 def visible(cards: list[Card], setting: str | None) -> list[Card]:
@@ -112,3 +216,51 @@ def describe(device: Device, framework: Framework) -> Runner:
     facts = repr((platform.node(), machine, device.card, hardware, threads, versions, flags))
     fingerprint = hashlib.sha256(facts.encode()).hexdigest()[:16]
     return Runner(platform.node(), device.kind, hardware, threads, versions, (), fingerprint)
+
+
+_mine = threading.local()
+"""The locks that this thread holds. Several slots can share a device."""
+
+
+@contextmanager
+def _locked(path: Path, alone: bool) -> Iterator[None]:
+    import fcntl
+
+    try:
+        file = os.open(path, os.O_RDWR | os.O_NOFOLLOW)  # On NFS, locking needs writing.
+    except FileNotFoundError:
+        file = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_CREAT)
+        os.fchmod(file, 0o666)  # Another user's grader takes turns with it too.
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield
+    finally:
+        os.close(file)
+
+
+class DeviceLock:
+    def __init__(self, device: str) -> None:
+        # A cluster's nodes may share the temporary folder, and they share no device.
+        host = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+        name = f"inside-fit-{host}-{device.replace('/', '-')}.lock"
+        self._lock = Path(tempfile.gettempdir(), name)
+
+    def shared(self) -> AbstractContextManager[None]:
+        return self._turn(alone=False)
+
+    def alone(self) -> AbstractContextManager[None]:
+        """Not for use inside `shared`."""
+        return self._turn(alone=True)
+
+    @contextmanager
+    def _turn(self, alone: bool) -> Iterator[None]:
+        if vars(_mine).get(str(self._lock)):
+            yield
+            return
+        with ExitStack() as turn:
+            # Without the queue, a steady stream of untimed work would keep a timing waiting.
+            with _locked(self._lock.with_suffix(".queue"), alone=True):
+                turn.enter_context(_locked(self._lock, alone))
+            vars(_mine)[str(self._lock)] = True
+            turn.callback(vars(_mine).pop, str(self._lock))
+            yield

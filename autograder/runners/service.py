@@ -17,15 +17,14 @@ from typing import Any
 import numpy as np
 
 from autograder.frameworks import ADAPTERS
-from autograder.sandbox import cells, cuda, wire
+from autograder.sandbox import cells, wire
 from autograder.sandbox.access import worker_access
 from autograder.sandbox.containment import contain
-from autograder.sandbox.failures import SideFailed, failure_of
-from autograder.sandbox.places import locate
-from autograder.sandbox.server import Host
+from autograder.sandbox.failures import SideFailed, failure_of, locate
+from autograder.sandbox.server import HostFacts, start_cuda_driver
 from autograder.tasks.catalog import load
 from autograder.tasks.checks import Data
-from autograder.tasks.stage import Stage, own_answer
+from autograder.tasks.stage import SideDriver, own_answer
 
 Reply = tuple[dict[str, Any], Data]
 
@@ -54,10 +53,10 @@ def _leave_last_words(stack_file: int) -> None:
         setattr(os, name, partial(dumping, getattr(os, name)))
 
 
-class _Service:
+class _WorkerService:
     """Each public method serves the request of that name."""
 
-    def __init__(self, stack_file: int, host: Host) -> None:
+    def __init__(self, stack_file: int, host: HostFacts) -> None:
         self._cells, self._host = cells.Cells(stack_file), host
         self._failure = failure_of
 
@@ -101,7 +100,7 @@ class _Service:
         if self._host.cuda_error:
             raise OSError(f"CUDA doesn't start on this host: {self._host.cuda_error}")
         try:
-            cuda.start_driver()
+            start_cuda_driver()
         except OSError as error:
             raise OSError(f"CUDA starts on this host, but not in a worker: {error}") from error
 
@@ -120,7 +119,7 @@ class _Service:
         function = task.baseline
         if request["answer"]:
             function = own_answer(task, self._cells.answer(task.defines))
-        self._stage = Stage(task, function)
+        self._stage = SideDriver(task, function)
         self._failure = self._stage.failure
         return {}, {}
 
@@ -143,9 +142,9 @@ class _Service:
             return {"failed": self._failure(error, locate).report()}, {}
 
 
-def serve(channel: socket.socket, stack_file: int, host: Host) -> None:
+def serve(channel: socket.socket, stack_file: int, host: HostFacts) -> None:
     _leave_last_words(stack_file)
-    service, me = _Service(stack_file, host), os.getpid()
+    service, me = _WorkerService(stack_file, host), os.getpid()
     while True:
         reply = service(*wire.decode(partial(wire.read_exactly, channel.recv_into)))
         if os.getpid() != me:

@@ -1,28 +1,94 @@
-"""One framework on one device: its fork server, its warm baselines and its calibrations."""
+"""One framework on one device: its fork server, warm baselines, calibrations and limits."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from autograder.errors import InputError
 from autograder.frameworks import ADAPTERS
-from autograder.results import Runner
-from autograder.runners.baselines import Baselines
-from autograder.runners.calibrate import Calibrations, goal_of
-from autograder.runners.calibration_files import calibration_folder
-from autograder.runners.contained import Contained
-from autograder.runners.devices import Device, describe
-from autograder.runners.needs import Needs
-from autograder.runners.turns import Turns
-from autograder.sandbox.launcher import ForkServer, ServerLost, Setting
-from autograder.sandbox.watch import Limits
+from autograder.results import MemoryResult, Runner
+from autograder.runners.calibrate import Calibrations, calibration_folder, goal_of
+from autograder.runners.contained import TRUSTED_LIMITS, Baselines, ContainedSides, ContainedWorker
+from autograder.runners.devices import Device, DeviceLock, describe
+from autograder.sandbox.launcher import ForkServer, ServerLost, WorkerSettings
+from autograder.sandbox.watch import Limits, Usage
 from autograder.sandbox.worker import Worker
 from autograder.tasks.catalog import PublicCode
 from autograder.tasks.plans import TaskPlan
+from autograder.tasks.run_all import RunAll
+from autograder.tasks.targets import measure_memory
+from autograder.tasks.trial import Draws, Trial, new_seed
 from autograder.timing.calibration import Goal
 from autograder.trees import digest
+
+_ROOM = {"seconds": 4, "memory_mb": 2, "processes": 2, "threads": 2}
+"""An answer may use this many times what the reference does."""
+
+
+def fitted(limits: Limits, needs: Usage) -> Limits:
+    """A limit that the instructor has set below its default stays as it is."""
+    raised = {
+        name: max(getattr(limits, name), round(factor * getattr(needs, name)))
+        for name, factor in _ROOM.items()
+        if getattr(limits, name) >= getattr(Limits, name)
+    }
+    return replace(limits, **raised)
+
+
+class ReferenceNeeds:
+    """What the references use on one device. Each is measured once, when an answer needs that."""
+
+    def __init__(self, baselines: Baselines) -> None:
+        self._baselines, self._lock = baselines, threading.Lock()
+        self._known: dict[str, Usage] = {}
+        self._peaks: dict[str, MemoryResult] = {}
+
+    def known(self, plan: TaskPlan) -> Usage:
+        return self._known.get(plan.key, Usage())
+
+    def measure(self, plan: TaskPlan, size: int | None) -> None:
+        """`size` is that of the timed rounds, if there are any."""
+        with self._lock:
+            if plan.key not in self._known:
+                self._known[plan.key] = self._of_the_reference(plan, size)
+
+    def memory(self, plan: TaskPlan) -> MemoryResult:
+        """How the reference does on the task's memory target."""
+        with self._lock:
+            if plan.key not in self._peaks:
+                with self._reference(plan, []) as trial:
+                    for case in plan.task.cases:
+                        trial.check(case)
+                    self._peaks[plan.key] = measure_memory(plan.task, trial)
+            return self._peaks[plan.key]
+
+    def _of_the_reference(self, plan: TaskPlan, size: int | None) -> Usage:
+        task = plan.task
+        started: list[ContainedWorker] = []
+        with self._reference(plan, started) as trial:
+            for case in (*task.cases, *plan.hidden, *([task.memory.case] if task.memory else [])):
+                trial.check(case)
+            if size:
+                trial.pair(task.timed_case, size)
+        return Usage.most_of(side.worker.peak for side in started)
+
+    @contextmanager
+    def _reference(self, plan: TaskPlan, started: list[ContainedWorker]) -> Iterator[Trial]:
+        pool, task = self._baselines, plan.task
+
+        def start(task: object) -> ContainedWorker:
+            started.append(
+                ContainedWorker(pool.server, pool.device_lock, plan.code, TRUSTED_LIMITS)
+            )
+            return started[-1]
+
+        run = RunAll(plan.reference, start, TRUSTED_LIMITS.seconds, task)
+        source = ContainedSides(pool, plan, lambda: run.kernel(task))
+        with closing(run), source.sides(fresh=False) as sides:
+            yield Trial(task, *sides, Draws(task, new_seed()))
 
 
 def _compile_cache(device: Device) -> Path | None:
@@ -43,26 +109,28 @@ class Slot:
         self.device, self._description = device, describe(device, ADAPTERS[framework])
         private += (calibration_folder(),)
         threads, cache = self._description.threads, _compile_cache(device)
-        setting = Setting(device.card, threads, contained, private, framework, cache)
+        setting = WorkerSettings(device.card, threads, contained, private, framework, cache)
         self.server = ForkServer("autograder.runners.service", setting)
-        self.turns = Turns(device.card or "cpu")
-        self.baselines = Baselines(self.server, self.turns)
+        self.device_lock = DeviceLock(device.card or "cpu")
+        self.baselines = Baselines(self.server, self.device_lock)
         self.calibrations = Calibrations(self._description, self.baselines)
-        self.needs = Needs(self.baselines)
+        self.needs = ReferenceNeeds(self.baselines)
 
     @cached_property
     def runner(self) -> Runner:
         """Starts a worker to see. Raises InputError if this host can't give what was asked."""
         try:
-            with self.turns.shared(), Worker(self.server, Limits(memory_mb=16384)) as worker:
+            with self.device_lock.shared(), Worker(self.server, Limits(memory_mb=16384)) as worker:
                 return replace(
                     self._description, protection=worker.protection, landlock=worker.landlock
                 )
         except ServerLost as error:
             raise InputError(f"This runner can't grade. {error}") from None
 
-    def kernel(self, code: PublicCode, limits: Limits, files: Mapping[str, bytes]) -> Contained:
-        return Contained(self.server, self.turns, code, limits, files)
+    def kernel(
+        self, code: PublicCode, limits: Limits, files: Mapping[str, bytes]
+    ) -> ContainedWorker:
+        return ContainedWorker(self.server, self.device_lock, code, limits, files)
 
     def goal(self, plan: TaskPlan) -> Goal | None:
         """What an answer has to reach here. A task's first use calibrates it."""

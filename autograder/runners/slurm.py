@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from autograder.errors import InputError, Say
-from autograder.runners.calibration_files import calibration_folder
+from autograder.runners.calibrate import calibration_folder
 from autograder.runners.cluster import ClusterRunners, dask_nodes, needing_dask, resources
 from autograder.runners.devices import DeviceChoice
 from autograder.runners.options import Slurm

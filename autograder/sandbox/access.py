@@ -33,7 +33,7 @@ _GPU_DEVICES = "/dev/nvidia* /dev/dxg /proc/self/task"
 
 
 @dataclass(frozen=True)
-class Access:
+class FileAccess:
     """The paths exist. They are spelled as programs name them, so they may pass through links."""
 
     readable: list[Path]
@@ -49,7 +49,7 @@ def _expand(patterns: str) -> list[Path]:
 
 def worker_access(
     writable: Iterable[Path], libraries: Iterable[Path], private: Iterable[Path], gpu: bool
-) -> Access:
+) -> FileAccess:
     """For the process that calls this."""
     private = list(private)
     # Not all of sys.path: in a checkout it holds the folder with solutions/ and its history.
@@ -65,7 +65,7 @@ def worker_access(
     if gpu:
         readable += _expand(_GPU_SYSTEM)
         devices += _expand(_GPU_DEVICES)
-    return Access(list(filter(os.path.exists, readable)), private, devices, list(writable))
+    return FileAccess(list(filter(os.path.exists, readable)), private, devices, list(writable))
 
 
 def library_paths() -> list[Path]:

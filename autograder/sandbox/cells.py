@@ -21,8 +21,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import autograder
-from autograder.sandbox.failures import SideFailed, failure_of
-from autograder.sandbox.places import file_name, locate, statement_note
+from autograder.sandbox.failures import SideFailed, failure_of, file_name, locate, statement_note
 
 ENVIRONMENT = {
     "MPLBACKEND": "module://matplotlib_inline.backend_inline",

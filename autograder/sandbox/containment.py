@@ -1,21 +1,83 @@
-"""Shutting a freshly forked worker in, in the best way that its host allows. It needs no root."""
+"""Shutting a freshly forked worker in, in the best way that its host allows. It needs no root.
+
+Landlock is here, in the version that the kernel really has. `namespaces` and `seccomp` do the rest.
+"""
 
 import ctypes
 import os
 import struct
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from autograder.sandbox import landlock, namespaces, seccomp
-from autograder.sandbox.access import SHARED_MEMORY, Access, worker_access
+import py_landlock
+from py_landlock import ABIVersion, AccessFs, LandlockError, PathBeneathAttr, RulesetAttr, abi
+
+from autograder.sandbox import namespaces, seccomp
+from autograder.sandbox.access import SHARED_MEMORY, FileAccess, worker_access
 from autograder.sandbox.seccomp import call_libc
+
+# The first version that lets a file move between folders, governs truncation, confines signals.
+_LANDLOCK_MOVES, _LANDLOCK_TRUNCATION, _LANDLOCK_SIGNALS = 2, 3, 6
+
+_READ_FILE = AccessFs.READ_FILE | AccessFs.EXECUTE
+_CHANGE_FILE = AccessFs.READ_FILE | AccessFs.WRITE_FILE | AccessFs.TRUNCATE
+_CHANGE_FOLDER = (
+    _CHANGE_FILE | AccessFs.READ_DIR | AccessFs.MAKE_REG | AccessFs.MAKE_DIR | AccessFs.MAKE_SYM
+    | AccessFs.REMOVE_FILE | AccessFs.REMOVE_DIR | AccessFs.REFER
+)  # fmt: skip
+
+
+def _claimed_landlock() -> int:
+    """Raises OSError if there is none. Some kernels refuse what their version promises."""
+    try:
+        return min(py_landlock.get_abi_version(), abi.MAX_KNOWN_ABI)
+    except LandlockError as error:
+        raise OSError(str(error)) from error
+
+
+def without(root: Path, private: list[Path]) -> Iterator[Path]:
+    """Paths that cover `root` but nothing private. Landlock can only allow, never except."""
+    if root in private:
+        return
+    if not any(path.is_relative_to(root) for path in private):
+        yield root
+        return
+    for child in root.iterdir():
+        if not child.is_symlink():
+            yield from without(child, private)
+
+
+def _rules(access: FileAccess) -> Iterator[tuple[Path, AccessFs]]:
+    for root in {path.resolve() for path in access.readable}:
+        for path in without(root, access.private):
+            yield path, _READ_FILE | AccessFs.READ_DIR if path.is_dir() else _READ_FILE
+    yield from ((device, _CHANGE_FILE | AccessFs.IOCTL_DEV) for device in access.devices)
+    yield from ((folder, _CHANGE_FOLDER) for folder in access.writable)
+
+
+def _enforce_landlock(access: FileAccess, version: int) -> None:
+    """Raises OSError if the kernel refuses any part of this version."""
+    known = ABIVersion(version)
+    handled = abi.get_supported_fs(known)
+    try:
+        ruleset = py_landlock.create_ruleset(
+            RulesetAttr(handled, abi.get_supported_net(known), abi.get_supported_scope(known))
+        )
+        for path, allowed in _rules(access):
+            file = os.open(path, os.O_PATH)
+            py_landlock.add_rule(ruleset, PathBeneathAttr(allowed & handled, file))
+            os.close(file)
+        py_landlock.restrict_self(ruleset, None)
+        os.close(ruleset)
+    except LandlockError as error:
+        raise OSError(str(error)) from error
 
 
 @dataclass(frozen=True)
-class Way:
+class ContainmentMethod:
     """How workers are contained on one host."""
 
     landlock: int = 0
@@ -31,7 +93,7 @@ class Way:
 
     @property
     def confines_signals(self) -> bool:
-        return self.landlock >= landlock.SIGNALS
+        return self.landlock >= _LANDLOCK_SIGNALS
 
 
 def _drop_capabilities() -> None:
@@ -39,7 +101,7 @@ def _drop_capabilities() -> None:
     call_libc("capset", header, ctypes.create_string_buffer(24))
 
 
-def contain(access: Access, way: Way) -> None:
+def contain(access: FileAccess, way: ContainmentMethod) -> None:
     """Raises OSError if the host refuses any part."""
     if way.lack:
         raise OSError(way.lack)
@@ -50,11 +112,11 @@ def contain(access: Access, way: Way) -> None:
             access = replace(access, writable=[*access.writable, SHARED_MEMORY])
     seccomp.forbid_new_privileges()
     if way.landlock:
-        landlock.restrict(access, way.landlock)
+        _enforce_landlock(access, way.landlock)
     else:
         namespaces.enter_own_root(access)
     _drop_capabilities()
-    seccomp.install(way.confines_signals, may_truncate=not 0 < way.landlock < landlock.TRUNCATION)
+    seccomp.install(way.confines_signals, may_truncate=not 0 < way.landlock < _LANDLOCK_TRUNCATION)
 
 
 def error_in_a_fork(action: Callable[[], object]) -> str:
@@ -73,25 +135,27 @@ def error_in_a_fork(action: Callable[[], object]) -> str:
         return pipe.read().decode(errors="replace") or ("it crashed" if status else "")
 
 
-def best_way() -> Way:
+def best_way() -> ContainmentMethod:
     """Tries each way for real: what a kernel says that it has, a policy or a bug may refuse."""
     try:
-        newest, no_landlock = landlock.claimed_version(), ""
+        newest, no_landlock = _claimed_landlock(), ""
     except OSError as error:
         newest, no_landlock = 0, str(error)
     with tempfile.TemporaryDirectory() as scratch:
         access = worker_access([Path(scratch)], (), (), gpu=False)
         no_root = ""
         # With Landlock 1, no file can move between folders, so a root of its own comes first.
-        versions = [*range(newest, landlock.MOVES - 1, -1), 0, *([1] if newest else [])]
-        for way in (Way(version, own) for version in versions for own in (True, False)):
+        versions = [*range(newest, _LANDLOCK_MOVES - 1, -1), 0, *([1] if newest else [])]
+        for way in (
+            ContainmentMethod(version, own) for version in versions for own in (True, False)
+        ):
             if way.landlock or way.namespaces:
                 if not (refusal := error_in_a_fork(partial(contain, access, way))):
                     return way
                 no_landlock, no_root = (
                     (refusal, no_root) if way.landlock else (no_landlock, refusal)
                 )
-    return Way(
+    return ContainmentMethod(
         lack=f"neither Landlock ({no_landlock}) nor a user namespace ({no_root}) works. Ask the "
         "host's administrator to allow one of them"
     )

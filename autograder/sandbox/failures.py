@@ -1,4 +1,7 @@
-"""From an exception in a student's code to a few plain words and a place."""
+"""From an exception or a stack dump of a student's code to a few plain words and a place.
+
+A cell's code gets a file name that says which cell it is from, so that any stack dump does too.
+"""
 
 import re
 import traceback
@@ -32,7 +35,7 @@ class SideFailed(Exception):
         super().__init__(f"{what}{f' ({where})' if where else ''}. {detail}".strip())
         self.kind = kind
         self.what = what
-        """Completes "Your answer ...". Like `where`, it is safe to show for a hidden case."""
+        """Completes "Your answer ..."."""
         self.detail = detail
         self.where = where
         self.statement = 1
@@ -79,3 +82,33 @@ def failure_of(error: BaseException, locate: Locate) -> SideFailed:
         detail = f"{detail.rstrip('.')}. Is a `return` missing?" if where else _FORGOTTEN_RETURN
     kind = UNDEFINED if isinstance(error, NameError) else "error"
     return SideFailed(kind, f"raised {type(error).__name__}", detail, where)
+
+
+_NAME = re.compile(r"<cell ([1-9]\d{0,3}) line (\d{1,6}) #\d+>")
+PLACE = re.compile(r"cell \d{1,4}, line \d{1,6}")
+_STATEMENT = "Statement on line "
+
+
+def file_name(cell: int, first_line: int, serial: int) -> str:
+    return f"<cell {cell} line {first_line} #{serial}>"
+
+
+def locate(file: str, line: int) -> str:
+    match = _NAME.fullmatch(file)
+    return f"cell {match[1]}, line {int(match[2]) + line - 1}" if match else ""
+
+
+def statement_note(line: int) -> bytes:
+    """Written beside the stack dumps, which a very deep stack cuts short."""
+    return f"{_STATEMENT}{line}\n".encode()
+
+
+def failure_in_dump(dump: str, kind: str, what: str, detail: str = "") -> SideFailed:
+    """For a process that had to be ended: where it was, by faulthandler's last dump."""
+    _, _, last = dump.rpartition(_STATEMENT)
+    frames = frames_in(last.rpartition("Stack (most recent")[2])
+    where = next(filter(None, (locate(*frame) for frame in frames)), "")
+    failed = SideFailed(kind, what, detail, where)
+    if line := re.match(r"\d{1,6}", last):
+        failed.statement = int(line[0])
+    return failed

@@ -17,7 +17,7 @@ from typing import IO, Self
 from autograder.errors import InputError
 from autograder.frameworks import ADAPTERS
 from autograder.sandbox.access import LIBRARY_VARIABLES, library_paths
-from autograder.sandbox.scratch import remove_tree
+from autograder.sandbox.watch import remove_tree
 from autograder.trees import write_files
 
 # An answer can read its own environment, so it gets only what frameworks need, and no secret.
@@ -33,7 +33,7 @@ class ServerLost(Exception):
 
 
 @dataclass(frozen=True)
-class Setting:
+class WorkerSettings:
     """What all workers of one fork server have in common."""
 
     card: str = ""
@@ -47,7 +47,7 @@ class Setting:
     """Where CUDA's driver keeps what it has compiled for baselines. Answers get a copy."""
 
 
-def environment(setting: Setting, home: Path) -> dict[str, str]:
+def environment(setting: WorkerSettings, home: Path) -> dict[str, str]:
     return {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
         "CUDA_VISIBLE_DEVICES": setting.card,
         "HOME": str(home),
@@ -69,7 +69,7 @@ def last_text(file: IO[bytes]) -> str:
 class ForkServer:
     """Starts at once and imports in the background. The first `fork` waits for that."""
 
-    def __init__(self, service: str, setting: Setting) -> None:
+    def __init__(self, service: str, setting: WorkerSettings) -> None:
         """`service` names the module whose `preload` runs once, and `serve` in each worker."""
         if sys.platform != "linux":
             raise InputError("Grading needs Linux. Elsewhere, use `autograder check NOTEBOOK`.")

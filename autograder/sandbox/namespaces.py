@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from autograder.sandbox.access import SHARED_MEMORY, Access
+from autograder.sandbox.access import SHARED_MEMORY, FileAccess
 from autograder.sandbox.seccomp import call_libc
 
 _NEW_MOUNTS, _NEW_IPC, _NEW_USER, _NEW_NETWORK = 0x20000, 0x8000000, 0x10000000, 0x40000000
@@ -68,7 +68,7 @@ def _inside(root: Path, path: Path) -> Path:
     return root / path.relative_to("/")
 
 
-def _layers(access: Access) -> Iterator[tuple[Path, bool]]:
+def _layers(access: FileAccess) -> Iterator[tuple[Path, bool]]:
     """From the outside in, each path at which it changes whether files are readable."""
     layers: dict[Path, bool] = {}
     own = {path.resolve(): True for path in access.readable} | dict.fromkeys(access.private, False)
@@ -104,7 +104,7 @@ def _mounts_under(root: Path) -> list[Path]:
     return [point for point in points if root in point.parents and os.path.exists(point)]
 
 
-def enter_own_root(access: Access) -> None:
+def enter_own_root(access: FileAccess) -> None:
     """After `enter`. Only a process with capabilities can leave it, so drop those next."""
     named = (*access.readable, *access.devices, *access.writable)
     links = {link: text for path in named for link, text in _links_on(path)}

@@ -1,19 +1,15 @@
 """What a worker says of a failure or of a cell, rebuilt from known fields: it may send anything."""
 
-import builtins
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from nbformat.v4 import new_output
 
-from autograder.sandbox.failures import UNDEFINED, SideFailed
-from autograder.sandbox.places import PLACE
+from autograder.sandbox.failures import PLACE, UNDEFINED, SideFailed
 
-_KNOWN_ERRORS = {
-    *(name for name in dir(builtins) if name.endswith(("Error", "Exit", "Interrupt", "Iteration"))),
-    *("InvalidArgumentError", "OperatorNotAllowedInGraphError", "InaccessibleTensorError"),
-}
+_RAISED = re.compile(r"raised \w{1,80}")
 _FAILURES = {
     "contract": "broke a rule of the task",
     "missing": "was not found",
@@ -43,15 +39,14 @@ class CellReport:
 
 
 def reported_failure(report: Any) -> SideFailed:
-    """`what` and `where` are shown even for hidden cases, so they may hold no free text."""
+    """Rebuilds a failure, with a kind that a worker may claim and text that can be printed."""
     said = report if isinstance(report, dict) else {}
     kind, what, detail, where = (str(said.get(k)) for k in ("kind", "what", "detail", "where"))
     if kind in _FAILURES:
         what = _FAILURES[kind]
     else:
         kind = kind if kind == UNDEFINED else "error"
-        if what not in {f"raised {name}" for name in _KNOWN_ERRORS}:
-            what, detail = "raised an exception", f"{what.removeprefix('raised ')}: {detail}"
+        what = what if _RAISED.fullmatch(what) else "raised an exception"
     printable = "".join(c if c.isprintable() else " " for c in detail[:1200])
     return SideFailed(kind, what, printable, where if PLACE.fullmatch(where) else "")
 

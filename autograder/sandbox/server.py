@@ -4,43 +4,89 @@ A fork inherits memory, so this process never receives an answer, a case or a se
 initialises no device. When the grader goes, however it goes, this ends all workers.
 """
 
+import ctypes
 import gc
 import json
 import os
 import select
 import signal
 import socket
+import struct
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from autograder.sandbox import cuda, signals
-from autograder.sandbox.containment import Way, best_way, error_in_a_fork
-from autograder.sandbox.scratch import remove_tree
+from autograder.sandbox.containment import ContainmentMethod, best_way, error_in_a_fork
 from autograder.sandbox.seccomp import call_libc
+from autograder.sandbox.watch import remove_tree
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_MESSAGE = struct.Struct("ii")
+
+
+def _signal_through(line: socket.socket) -> None:
+    """Lets this worker signal the processes that it started, by asking the fork server.
+
+    Where Landlock can't confine signals, seccomp forbids them to any other process, since a filter
+    can't tell whose a process is. But `multiprocessing` and `subprocess` end their children that
+    way. This is a convenience, and the checks that count are the server's.
+    """
+    kill = os.kill
+
+    def kill_or_ask(pid: int, number: int) -> None:
+        try:
+            kill(pid, number)
+        except PermissionError:
+            if pid <= 0 or number == signal.SIGCONT or os.getpgid(pid) != os.getpgrp():
+                raise
+            line.send(_MESSAGE.pack(pid, number))
+
+    os.kill = kill_or_ask
+
+
+def _pass_on_signal(line: socket.socket, worker: int) -> bool:
+    """Sends the signal that a worker asks for on `line`. Returns False if that has been closed."""
+    message = b""
+    with suppress(OSError, struct.error):
+        pid, number = _MESSAGE.unpack(message := line.recv(_MESSAGE.size))
+        if pid > 0 and number != signal.SIGCONT and os.getpgid(pid) == worker:
+            os.kill(pid, number)
+    return bool(message)
+
+
+def start_cuda_driver() -> None:
+    """Starts NVIDIA's driver, or raises OSError with the loader's or the driver's own words.
+
+    A framework that can't start it only says that it sees no GPU.
+    """
+    driver = ctypes.CDLL("libcuda.so.1")
+    if code := driver.cuInit(0):
+        name, meaning = ctypes.c_char_p(b"?"), ctypes.c_char_p(b"?")
+        driver.cuGetErrorName(code, ctypes.byref(name))
+        driver.cuGetErrorString(code, ctypes.byref(meaning))
+        words = [(text.value or b"?").decode() for text in (name, meaning)]
+        raise OSError(f"cuInit gave error {code}, {': '.join(words)}")
 
 
 @dataclass(frozen=True)
-class Host:
+class HostFacts:
     """What the server has found out, for its workers."""
 
-    way: Way
+    way: ContainmentMethod
     cuda_error: str
     """Of an uncontained start."""
 
 
-def _examine_host() -> Host:
+def _examine_host() -> HostFacts:
     # After a boot, the first start creates /dev/nvidia-uvm through a setuid program. A contained
     # process can't run one, so that start must happen here.
     has_card = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return Host(best_way(), error_in_a_fork(cuda.start_driver) if has_card else "")
+    return HostFacts(best_way(), error_in_a_fork(start_cuda_driver) if has_card else "")
 
 
-class _Server:
+class _WorkerForker:
     def __init__(self, control: socket.socket) -> None:
         self._control = control
         self.workers: set[int] = set()
@@ -60,7 +106,7 @@ class _Server:
                 if line is self._control:
                     if not self._answer():
                         return
-                elif not signals.pass_on(line, self._lines[line]):
+                elif not _pass_on_signal(line, self._lines[line]):
                     del self._lines[line]
                     line.close()
 
@@ -86,7 +132,7 @@ class _Server:
                 os.setpgid(0, 0)
                 call_libc("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL)
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
-                signals.ask_through(theirs)
+                _signal_through(theirs)
                 channel, output, stack = files
                 os.dup2(output, 1)
                 os.dup2(output, 2)
@@ -115,7 +161,7 @@ def main(control: socket.socket, folder: Path, module: str, framework: str) -> N
     # A batch system ends a job by signalling all of its processes. This one leaves when the grader
     # has, and so still removes the students' files.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    server = _Server(control)
+    server = _WorkerForker(control)
     try:
         server.serve(module, framework)
     finally:

@@ -1,15 +1,18 @@
-"""A worker's limits, and the grader's watch over those that the kernel can't enforce for it."""
+"""A worker's limits, and the grader's watch from outside over its memory, processes and files."""
 
+import math
 import os
+import re
+import shutil
 import stat
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+import subprocess
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 import psutil
-
-from autograder.sandbox.scratch import bytes_used
 
 MB = 2**20
 
@@ -113,3 +116,92 @@ def starved(leader: int, seconds: float) -> bool:
             for thread in Path(f"/proc/{process.pid}/task").iterdir():
                 queueing += int((thread / "schedstat").read_text().split()[1]) / 1e9
     return running < seconds / 4 and queueing > seconds / 2
+
+
+MAX_ENTRIES = 10_000
+
+
+def bytes_used(folder: Path) -> float:
+    """Infinite for a folder that has too many entries or can't be inspected."""
+    total, entries, waiting = 0, 0, [str(folder)]
+    while waiting:
+        try:
+            with os.scandir(waiting.pop()) as listing:
+                for entry in listing:
+                    if (entries := entries + 1) > MAX_ENTRIES:
+                        return float("inf")
+                    total += entry.stat(follow_symlinks=False).st_blocks * 512
+                    if entry.is_dir(follow_symlinks=False):
+                        waiting.append(entry.path)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError:
+            return float("inf")
+    return total
+
+
+def remove_tree(folder: Path) -> None:
+    try:
+        shutil.rmtree(folder)
+    except FileNotFoundError:
+        pass
+    except (OSError, RecursionError):
+        # Locked or very deep folders. Neither command follows links.
+        for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
+            subprocess.run([*command, "--", folder], capture_output=True)
+
+
+_EVERY = 0.005
+_FILES_MB = 16
+"""A round that writes more than this may be keeping its arrays in files."""
+
+
+@dataclass
+class WatchedMemory:
+    highest_mb: float = 0.0
+    elsewhere: bool = False
+    """It had other processes or large files, whose memory is not in `highest_mb`."""
+
+
+def _megabytes(pid: int) -> dict[str, float]:
+    status = Path(f"/proc/{pid}/status").read_text(errors="replace")
+    return {name: int(kb) / 1024 for name, kb in re.findall(r"^(\w+):\s+(\d+) kB$", status, re.M)}
+
+
+def held_mb(pid: int) -> float:
+    """Without the pages of libraries, which belong to no answer."""
+    now = _megabytes(pid)
+    return now.get("VmRSS", 0) - now.get("RssFile", 0)
+
+
+@contextmanager
+def watching(pid: int, scratch: Path, given_mb: float) -> Iterator[WatchedMemory]:
+    """The kernel keeps the peak itself, so none is too short to be seen.
+
+    The worker can't reset that record, because it may not write to /proc. `given_mb` is the size
+    of the files that it was given.
+    """
+    seen, done, libraries = WatchedMemory(), threading.Event(), math.inf
+
+    def look() -> None:
+        nonlocal libraries
+        libraries = min(libraries, _megabytes(pid)["RssFile"])
+        used = usage_of(pid, scratch, Limits())
+        seen.elsewhere |= used.processes > 1 or used.disk_mb > given_mb + _FILES_MB
+
+    def keep_looking() -> None:
+        with suppress(OSError, KeyError):  # It has ended, and the request will say why.
+            while not done.wait(_EVERY):
+                look()
+
+    look()
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+    watcher = threading.Thread(target=keep_looking)
+    watcher.start()
+    try:
+        yield seen
+    finally:
+        done.set()
+        watcher.join()
+    look()
+    seen.highest_mb = _megabytes(pid)["VmHWM"] - libraries

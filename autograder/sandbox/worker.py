@@ -19,12 +19,10 @@ import psutil
 from autograder import bundled
 from autograder.errors import InputError
 from autograder.sandbox import wire
-from autograder.sandbox.failures import SideFailed
+from autograder.sandbox.failures import SideFailed, failure_in_dump
 from autograder.sandbox.launcher import ForkServer, ServerLost, last_text
-from autograder.sandbox.places import failure_in_dump
 from autograder.sandbox.reports import reported_failure
-from autograder.sandbox.scratch import bytes_used
-from autograder.sandbox.watch import MB, Limits, Usage, breach, starved, usage_of
+from autograder.sandbox.watch import MB, Limits, Usage, breach, bytes_used, starved, usage_of
 
 Data = Mapping[str, np.ndarray]
 _WATCH_SECONDS = 0.1
@@ -33,7 +31,7 @@ _REQUESTS_WORTH_OF_TIME = 5
 _START_SECONDS = 300
 
 
-class Starved(Exception):
+class HostOverloaded(Exception):
     """The host ran short of processors or disk. That is not the answer's fault."""
 
 
@@ -63,7 +61,7 @@ class Worker:
         """Without `scratch`, it gets an empty folder, which goes when it is closed."""
         self._server = server
         self._limits = limits.on_a_gpu() if server.setting.card else limits
-        self._used_seconds, self.peak = 0.0, Usage()
+        self.used_seconds, self.peak = 0.0, Usage()
         self._exit_code: int | None = None
         with ExitStack() as resources:
             self.scratch = scratch or resources.enter_context(server.scratch({}))
@@ -152,9 +150,9 @@ class Worker:
             failed = reported_failure(reply.body["failed"])
             self.check_limits(failed.where)  # A full disk first shows as the answer's OSError.
             if shutil.disk_usage(self.scratch).free < _LEAST_FREE_BYTES:
-                raise Starved(f"The disk that holds {self._server.folder} is full.")
+                raise HostOverloaded(f"The disk that holds {self._server.folder} is full.")
             raise failed
-        self._used_seconds += reply.seconds
+        self.used_seconds += reply.seconds
         if reply.seconds > self.peak.seconds:
             self.peak = replace(self.peak, seconds=reply.seconds)
         return reply
@@ -162,13 +160,13 @@ class Worker:
     def start_counting(self) -> None:
         """What the notebook's cells have used so far doesn't count against the answer."""
         held = max(0, int(self.memory_mb() - self._memory_at_start))
-        self._used_seconds = 0.0
+        self.used_seconds = 0.0
         self._limits = replace(self._limits, memory_mb=self._limits.memory_mb + held)
 
     def check_totals(self) -> None:
         """For an answer, which could otherwise stay just inside the limits of each request."""
         self.check_limits()
-        if self._used_seconds > (total := _REQUESTS_WORTH_OF_TIME * self._limits.seconds):
+        if self.used_seconds > (total := _REQUESTS_WORTH_OF_TIME * self._limits.seconds):
             self._fail("timeout", f"took more than {total:g} s over all its rounds")
 
     def memory_mb(self) -> float:
@@ -198,7 +196,7 @@ class Worker:
         if self._elapsed() > self._allowed:
             if starved(self.pid, self._allowed):
                 self._end()
-                raise Starved("The machine was too busy to run the answer in time.")
+                raise HostOverloaded("The machine was too busy to run the answer in time.")
             self._fail("timeout", f"was still running after {self._allowed:g} s")
 
     def check_limits(self, where: str = "") -> None:

@@ -19,14 +19,13 @@ from autograder.errors import cause_of
 from autograder.notebooks.program import Cell
 from autograder.results import TaskResult
 from autograder.sandbox import cells
-from autograder.sandbox.failures import SideFailed
-from autograder.sandbox.places import failure_in_dump, locate
+from autograder.sandbox.failures import SideFailed, failure_in_dump, locate
 from autograder.sandbox.reports import CellReport, cell_report
 from autograder.tasks import scoring
 from autograder.tasks.catalog import load
 from autograder.tasks.local import judge_here
 from autograder.tasks.spec import Task
-from autograder.tasks.trial import Wrong
+from autograder.tasks.trial import WrongAnswer
 from autograder.trees import write_files
 
 
@@ -65,7 +64,7 @@ class _Inside:
             return judge_here(task, answer, locate, untouched, lambda: self._limit(seconds))
         except SideFailed as failed:
             if failed.kind == "missing":
-                return scoring.lost(task, None, failed.kind, str(Wrong.of(failed)))
+                return scoring.lost(task, None, failed.kind, str(WrongAnswer.of(failed)))
             return _fault(task, failed)
         except Exception as error:
             return _fault(task, error)
@@ -96,7 +95,7 @@ def _context(task: Task) -> Any:
     return context
 
 
-class OwnKernel:
+class StudentKernel:
     def __init__(self, task: Task, files: Mapping[str, bytes], seconds: float) -> None:
         """`seconds` is the limit for one round of the answer."""
         self._seconds = seconds
@@ -140,7 +139,7 @@ class OwnKernel:
         try:
             return self._ask("judge", task.id, changes, untouched, seconds, seconds=seconds)
         except SideFailed as failed:
-            return scoring.lost(task, None, failed.kind, str(Wrong.of(failed)))
+            return scoring.lost(task, None, failed.kind, str(WrongAnswer.of(failed)))
 
     def close(self) -> None:
         self._process.kill()

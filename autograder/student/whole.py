@@ -14,7 +14,7 @@ from autograder.notebooks.recognition import Recogniser, declared_assignment
 from autograder.notebooks.records import Notebook
 from autograder.notebooks.restore import structure_warnings
 from autograder.results import Status, SubmissionResult, TaskResult
-from autograder.student.kernel import OwnKernel
+from autograder.student.kernel import StudentKernel
 from autograder.tasks.catalog import Folder, for_a_student, unknown
 from autograder.tasks.notebooks import as_given, handout
 from autograder.tasks.run_all import RunAll
@@ -44,7 +44,10 @@ def check_notebook(
     tasks = [_adjusted(folder, task.id, changes) for task in folder.assignment.tasks]
     files = _own_files(notebook, path) | read_files({name: folder.public / name for name in given})
     run = RunAll(
-        program, lambda task: OwnKernel(task, files, _ROUND_FACTOR * seconds), seconds, tasks[-1]
+        program,
+        lambda task: StudentKernel(task, files, _ROUND_FACTOR * seconds),
+        seconds,
+        tasks[-1],
     )
 
     def judged(task: Task) -> TaskResult:

@@ -33,9 +33,8 @@ def _listed(name: str) -> str:
 class Mismatch:
     key: str
     what: str
-    """Fixed text, so it can be shown even when the case is hidden."""
     detail: str = ""
-    """Values and shapes, which would give a hidden case away."""
+    """Values and shapes."""
 
 
 class Check(Protocol):

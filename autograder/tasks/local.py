@@ -17,10 +17,10 @@ from autograder.results import TaskResult
 from autograder.sandbox.failures import Locate
 from autograder.tasks.checks import Data, Holds, as_data
 from autograder.tasks.judge import judge
-from autograder.tasks.memory import Peak
-from autograder.tasks.scoring import as_untouched, published_goal
+from autograder.tasks.scoring import as_untouched
 from autograder.tasks.spec import Case, Task
-from autograder.tasks.stage import Played, Side, Stage, own_answer
+from autograder.tasks.stage import Peak, Played, Side, SideDriver, own_answer
+from autograder.tasks.targets import published_goal
 from autograder.tasks.trial import new_seed
 from autograder.timing.pairing import Budget
 
@@ -53,7 +53,7 @@ class LocalSide:
         locate: Locate = lambda file, line: "",
         guard: Guard = nullcontext,
     ) -> None:
-        self._stage, self._locate, self._guard = Stage(task, function), locate, guard
+        self._stage, self._locate, self._guard = SideDriver(task, function), locate, guard
         self._framework = task.adapter
 
     @contextmanager
@@ -121,7 +121,7 @@ class _TimedOnce(LocalSide):
         return kept[shapes]
 
 
-class LocalVenue:
+class LocalSides:
     budgets = (Budget(pairs=40, seconds=3),)
 
     def __init__(self, task: Task, answer: Any, locate: Locate, guard: Guard) -> None:
@@ -172,7 +172,7 @@ def judge_here(
             task = replace(task, accuracy=None)
     first = _FirstRound(task, guard)
     with task.adapter.full_precision():
-        result = judge(task, goal, (), LocalVenue(task, answer, locate, first), new_seed())
+        result = judge(task, goal, (), LocalSides(task, answer, locate, first), new_seed())
     result = replace(result, diagnosis=(*first.hazards, *result.diagnosis))
     if result.accuracy and _TimedOnce.suits(task):
         result = replace(result, message=f"{result.message} {_TIMED_ONCE}")

@@ -17,9 +17,11 @@ from autograder.notebooks.sameness import statements
 from autograder.results import TaskResult
 from autograder.sandbox.failures import UNDEFINED, SideFailed
 from autograder.sandbox.reports import CellReport
+from autograder.tasks.scoring import HIDDEN_CASE
 from autograder.tasks.spec import Task
 
 _MISSING = ("missing", UNDEFINED)
+_UNSEEN_NAMES = re.compile(r"\bimport +\*|^%run\b", re.MULTILINE)
 _PATIENCE, _GIVING_UP = 5, 20
 """In time limits, spent on one notebook's cells: after the first, each new cell gets a tenth of
 the limit, and after the second, none is run."""
@@ -41,7 +43,29 @@ class Kernel(Protocol):
     def close(self) -> None: ...
 
 
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
 K = TypeVar("K", bound=Kernel)
+_Process = TypeVar("_Process", bound=_Closable)
+
+
+def run_from_the_top(
+    start: Callable[[], _Process], cells: range, step: Callable[[_Process, int], bool]
+) -> _Process:
+    """Takes a step for each cell, and begins again in a new process whenever a cell ends one.
+
+    `step` says whether the process is still there, and must avoid the same end next time. The
+    caller closes the process that got through.
+    """
+    while True:
+        with ExitStack() as undo:
+            process = start()
+            undo.callback(process.close)
+            if all(step(process, index) for index in cells):
+                undo.pop_all()
+                return process
 
 
 @dataclass(frozen=True)
@@ -72,7 +96,7 @@ class RunAll(Generic[K]):
     ) -> None:
         self._program, self._start, self._seconds, self._last = program, start, seconds, last
         self.outputs: dict[int, list[Any]] = {}
-        """By cell number. No hidden case has been seen when they are made."""
+        """By cell number. They are the first run's, which is before any hidden case."""
         self._troubles: dict[int, _Trouble] = {}
         self._took: dict[int, float] = {}
         self._definitions: dict[str, dict[int, bool]] = {}
@@ -116,7 +140,7 @@ class RunAll(Generic[K]):
     def judged(self, task: Task, judge: Callable[[bool], TaskResult]) -> TaskResult:
         """`judge(whole)` judges the answer in `kernel(task, whole)`."""
         result = judge(False)
-        if result.failure == UNDEFINED and self._end_of(task) < len(self._program.cells):
+        if result.cause == UNDEFINED and self._end_of(task) < len(self._program.cells):
             result = judge(True)
         if result.failure == "grader" or (result.correct and not result.failure):
             return result
@@ -162,14 +186,12 @@ class RunAll(Generic[K]):
         return 1 + max([program.tests.get(task.id, -1), *self._defined_in(task)])
 
     def _run(self, task: Task, remembered_at: int, end: int) -> K:
-        """After a cell that ends the kernel, a new one runs it only up to that statement."""
-        while True:
-            with ExitStack() as undo:
-                kernel = self._start(task)
-                undo.callback(kernel.close)
-                if all(self._step(kernel, index, index == remembered_at) for index in range(end)):
-                    undo.pop_all()
-                    return kernel
+        """Runs the cells above `end`. One that ended a kernel runs only up to that statement."""
+        return run_from_the_top(
+            lambda: self._start(task),
+            range(end),
+            lambda kernel, index: self._step(kernel, index, index == remembered_at),
+        )
 
     def _step(self, kernel: K, index: int, remember: bool) -> bool:
         """Runs one cell, and says whether the kernel is still there."""
@@ -196,7 +218,8 @@ class RunAll(Generic[K]):
             raise RuntimeError(f"The handout's set-up fails on this machine: it {report.error}")
         if report.error and (report.fatal or not earlier):
             self._troubles[index] = _Trouble(cell, report.error, report.stopped, report.fatal)
-        self.outputs.setdefault(cell.number, report.outputs)
+        if not self._surveyed:
+            self.outputs.setdefault(cell.number, report.outputs)
         for name in report.bound.keys() & set(self._program.defines.values()):
             self._definitions.setdefault(name, {}).setdefault(index, report.bound[name])
         return not report.fatal
@@ -216,13 +239,21 @@ class RunAll(Generic[K]):
             return True
         if result.failure in _MISSING:
             return True
-        ran = self._program.cells[: self._end_of(task)]
-        if result.correct or result.failure == "untouched" or trouble.cell not in ran:
+        if result.correct or result.failure == "untouched":
             return False
+        ran = self._program.cells[: self._end_of(task)]
         others = [c.source for c in ran if not c.given and c is not trouble.cell]
         others.append(trouble.cell.source.removesuffix(trouble.rest))
         unrun = set(re.findall(r"[^\W\d]\w*", re.sub(r"#.*", "", trouble.rest)))
-        return any(_names_in(source) & unrun for source in others)
+        shared = {name for source in others for name in _names_in(source) & unrun}
+        if result.failure != HIDDEN_CASE:
+            return trouble.cell in ran and bool(shared)
+        # A name may have been missing. To ask whether it was would let the answer signal that.
+        if _UNSEEN_NAMES.search(trouble.rest):
+            return True
+        if trouble.cell in ran:
+            return bool(shared)
+        return any(definition_of(name).search(trouble.rest) for name in shared)
 
 
 def _names_in(source: str) -> set[str]:

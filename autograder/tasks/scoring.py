@@ -1,67 +1,34 @@
-"""From what happened to an answer to its points and its message."""
+"""The results that a task with any target can have: right, wrong, untouched, or our fault."""
 
 from dataclasses import replace
 
-from autograder.results import SpeedResult, StepResult, TaskResult, Verdict
-from autograder.tasks.memory import unmeasured
+from autograder.results import TaskResult
 from autograder.tasks.spec import Task
+from autograder.tasks.targets import published_goal, speed_result, unmeasured_memory
 from autograder.timing.calibration import Goal
-from autograder.timing.interval import MIN_SAMPLES
-from autograder.timing.pairing import Comparison
 
+HIDDEN_CASE = "hidden case"
+"""The `failure` of an answer that is wrong once it has seen a hidden case."""
+
+_HIDDEN = (
+    "Your answer passes the public cases, but fails on a hidden case. Check that it works for "
+    "every input that the task allows."
+)
 _UNTOUCHED = "This is still the starter code, which earns no points."
-_WAIVED = "Right. This machine can't judge the speed target fairly, so you get the speed points."
-
-
-def published_goal(task: Task) -> Goal | None:
-    """The task's targets without any calibration."""
-    if task.speed is None:
-        return None
-    first, *higher = (Goal(step.target, task.speed.stretch) for step in task.speed.all_steps)
-    return replace(first, higher=tuple(higher))
-
-
-def speed_result(task: Task, goal: Goal, timed: Comparison | None = None) -> SpeedResult:
-    """`not_run` without `timed`."""
-    assert task.speed
-
-    def verdict(step: Goal) -> Verdict:
-        if timed is None:
-            return Verdict.NOT_RUN
-        return Verdict.WAIVED if step.waived else timed.verdict(step.target)
-
-    steps = tuple(
-        StepResult(step.target, published.target, published.points, verdict(step))
-        for step, published in zip(goal.steps, task.speed.all_steps, strict=True)
-    )
-    untimed = SpeedResult(
-        verdict(goal),
-        goal.target,
-        published_target=task.speed.target,
-        stretch=goal.stretch,
-        note=goal.note,
-        steps=steps,
-    )
-    if timed is None or not goal.targets:
-        return untimed
-    assert len(timed.pairs) >= MIN_SAMPLES
-    return replace(
-        untimed,
-        speedup=timed.speedup,
-        low=timed.low,
-        high=timed.high,
-        stretch_verdict=timed.verdict(goal.stretch) if goal.stretch else None,
-        round_size=goal.size,
-        warm_up=timed.warm_up,
-        pairs=timed.pairs,
-    )
 
 
 def _nothing(task: Task, goal: Goal | None, message: str) -> TaskResult:
     goal = goal or published_goal(task)
     speed = speed_result(task, goal) if goal else None
     result = TaskResult(
-        task.id, False, 0.0, task.max_score, message, speed, task.title, memory=unmeasured(task)
+        task.id,
+        False,
+        0.0,
+        task.max_score,
+        message,
+        speed,
+        task.title,
+        memory=unmeasured_memory(task),
     )
     if isinstance(task.chapter, str):
         return replace(result, reading=task.chapter)
@@ -79,32 +46,22 @@ def fault(task: Task, cause: str) -> TaskResult:
     return replace(lost(task, None, "grader", message, cause), needs_review=True)
 
 
-def earned(task: Task, speed: SpeedResult | None) -> TaskResult:
-    """For a correct answer."""
-    right = replace(_nothing(task, None, "Right."), correct=True, score=task.max_score, speed=speed)
-    if speed is None:
-        return right
-    if speed.speedup is None:
-        return replace(right, message=_WAIVED)
-    short = [step for step in speed.steps if step.verdict not in (Verdict.MET, Verdict.WAIVED)]
-    speedup = f"your speedup of {speed.speedup:.3g}x"
-    target = f"the {(short or speed.steps[-1:])[0].target:g}x target"
-    if not short:
-        is_met = speed.steps[-1].verdict is Verdict.MET
-        message = f"Right, and {speedup} meets {target}." if is_met else _WAIVED
-        if speed.stretch_verdict is Verdict.MET:
-            message += " That meets the stretch target too."
-        return replace(right, message=message)
-    right = replace(right, score=task.max_score - sum(step.points for step in short))
-    if all(step.verdict is Verdict.MISSED for step in short):
-        message = f"Right, but {speedup} is below {target}."
-        return replace(right, message=message, failure="too slow")
-    message = f"Right, but {speedup} is too close to {target} to decide."
-    return replace(right, message=message, needs_review=True)
+def earned(task: Task) -> TaskResult:
+    """Gives a correct answer full marks, from which a missed target may then take some."""
+    return replace(_nothing(task, None, "Right."), correct=True, score=task.max_score, speed=None)
+
+
+def lost_in_secret(task: Task, goal: Goal | None, failure: str, detail: str) -> TaskResult:
+    """Gives the one result that a student sees for every failure after a hidden case.
+
+    An answer can choose its line, its exception, its exit status, the limit that it passes and the
+    check that it fails, and could spell the case with any of them. Only the instructor gets those.
+    """
+    return replace(lost(task, goal, HIDDEN_CASE, _HIDDEN, detail), private_failure=failure)
 
 
 def as_untouched(result: TaskResult) -> TaskResult:
-    """The starter earns nothing, however it happens to time, and even under a waived target."""
+    """Takes all points from the starter, however it timed, and even under a waived target."""
     aim = "use less memory" if result.memory else "faster"
     advice = f"Its results are right. Now make it {aim}." if result.correct else result.message
     message = f"{_UNTOUCHED} {advice}"
@@ -112,5 +69,5 @@ def as_untouched(result: TaskResult) -> TaskResult:
 
 
 def untimed_starter(task: Task, goal: Goal) -> TaskResult:
-    """For a speed task, whose starter calibration has just shown to be right."""
+    """Gives the result of a speed task's starter, which calibration has shown to be right."""
     return as_untouched(replace(_nothing(task, goal, ""), correct=True))

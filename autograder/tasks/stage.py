@@ -6,8 +6,17 @@ from typing import Any, Protocol
 
 from autograder.sandbox.failures import Locate, SideFailed, failure_of
 from autograder.tasks.checks import Data, as_results
-from autograder.tasks.memory import Peak
 from autograder.tasks.spec import Case, Player, Task
+
+
+@dataclass(frozen=True)
+class Peak:
+    """The most memory that a side held in one round."""
+
+    megabytes: float
+    unseen: float = 0.0
+    """How many more megabytes it may have used."""
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,7 @@ class Side(Protocol):
     def observe(self, case: Case, seed: int, inputs: Data) -> dict[str, int]: ...
 
 
-class Stage:
+class SideDriver:
     """Keeps a player for each case, so that each is set up and traced once."""
 
     def __init__(self, task: Task, function: Any) -> None:

@@ -3,21 +3,20 @@
 import hashlib
 import random
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from autograder.results import MemoryResult, Pair
+from autograder.results import Pair
 from autograder.sandbox.failures import SideFailed
 from autograder.sandbox.wire import MAX_ARRAY_BYTES
-from autograder.tasks import memory
 from autograder.tasks.checks import Data, as_data, first_mismatch
 from autograder.tasks.spec import Case, Task
 from autograder.tasks.stage import Played, Side
-from autograder.timing.pairing import run_pair
+from autograder.timing.pairing import Budget, run_pair
 
 MIN_ROUND_SECONDS = 0.05
 """A baseline round this long dwarfs the cost of sending inputs and results."""
@@ -26,15 +25,15 @@ _MOST_BYTES = MAX_ARRAY_BYTES // 4
 """Of the inputs or the results of a round whose size was doubled."""
 
 
-class Wrong(Exception):
+class WrongAnswer(Exception):
     """The answer is at fault. Any other exception in a trial is a fault of the grader."""
 
     def __init__(self, failure: str, what: str, detail: str = "") -> None:
         super().__init__(f"{what} {detail}".strip())
-        self.failure, self.what, self.detail = failure, what, detail
+        self.failure = failure
 
     @classmethod
-    def of(cls, failed: SideFailed) -> "Wrong":
+    def of(cls, failed: SideFailed) -> "WrongAnswer":
         where = f" at {failed.where}" if failed.where else ""
         return cls(failed.kind, f"Your answer {failed.what}{where}.", failed.detail)
 
@@ -48,7 +47,7 @@ def blame_answer() -> Iterator[None]:
     try:
         yield
     except SideFailed as failed:
-        raise Wrong.of(failed) from failed
+        raise WrongAnswer.of(failed) from failed
 
 
 class Draws:
@@ -100,7 +99,7 @@ def sizes_above(task: Task, size: int, draws: Draws) -> Iterator[int]:
 
 
 def round_size(task: Task, baseline: Side, draws: Draws) -> int:
-    """Chosen from the baseline alone, so that no answer can influence how it is timed."""
+    """Chooses the size from the baseline alone, so that no answer influences how it is timed."""
     assert task.speed
     last, took = task.speed.sizes[-1], {}
     for size in sizes_above(task, 0, draws):
@@ -122,7 +121,19 @@ def round_size(task: Task, baseline: Side, draws: Draws) -> int:
     return last if took[max(took)] < 1.5 * took[last] else max(took)
 
 
-class _Round(NamedTuple):
+class SideSource(Protocol):
+    @property
+    def budgets(self) -> Sequence[Budget]:
+        """One for each set of sides. The next is used only while the verdict is inconclusive."""
+
+    def sides(self, fresh: bool) -> AbstractContextManager[tuple[Side | None, Side]]:
+        """The baseline and the answer. With `fresh`, the baseline is a new one too."""
+
+    def alone(self) -> AbstractContextManager[object]:
+        """Inside this, nothing else of ours runs on the device."""
+
+
+class CheckedRound(NamedTuple):
     pair: Pair
     inputs: Data
     baseline: Played
@@ -132,12 +143,14 @@ class _Round(NamedTuple):
 class Trial:
     def __init__(self, task: Task, baseline: Side | None, answer: Side, draws: Draws) -> None:
         self._task, self._baseline, self._answer, self._draws = task, baseline, answer, draws
+        self.is_spent = False
+        """The answer failed while it was observed, so its process may be gone."""
 
     def pair(self, case: Case, size: int) -> Pair:
-        """Runs both sides on new inputs, in random order. Raises Wrong unless they agree."""
-        return self._round(case, size, for_memory=False).pair
+        return self.round(case, size).pair
 
-    def _round(self, case: Case, size: int, for_memory: bool) -> _Round:
+    def round(self, case: Case, size: int, for_memory: bool = False) -> CheckedRound:
+        """Runs both sides on new inputs, in random order. Raises WrongAnswer unless they agree."""
         inputs, arguments = self._draws.next_in_full(case, size)
         played = {"baseline": Played({}, 0.0)}
 
@@ -151,41 +164,26 @@ class Trial:
                 return play("answer", self._answer)
 
         pair = run_pair(lambda: play("baseline", self._baseline), answer_round, self._draws.coin)
-        done = _Round(pair, inputs, played["baseline"], played["answer"])
+        done = CheckedRound(pair, inputs, played["baseline"], played["answer"])
         expected, got = done.baseline.results, done.answer.results
         if mismatch := first_mismatch(self._task.checks, inputs, expected, got):
-            raise Wrong(mismatch.key, mismatch.what, mismatch.detail)
+            raise WrongAnswer(mismatch.key, mismatch.what, mismatch.detail)
         return done
 
     def check(self, case: Case) -> Pair:
-        """Two rounds, since state kept from one call shows only in the next. Returns the first."""
+        """Plays two rounds, since state kept from a call shows only in the next."""
         first = self.pair(case, case["size"])
         self.pair(case, case["size"])
         return first
 
-    def pairs(self, size: int, accuracies: list[float] | None = None) -> Iterator[Pair]:
-        """If the task has an accuracy target, the answer's accuracies are added to the list."""
-        while True:
-            done = self._round(self._task.timed_case, size, for_memory=False)
-            if self._task.accuracy and accuracies is not None:
-                accuracies.append(
-                    float(self._task.accuracy.score(done.inputs, done.answer.results))
-                )
-            yield done.pair
-
-    def memory(self) -> MemoryResult:
-        """After a first round, whose tracing and compiling may need more for a moment."""
-        assert self._task.memory
-        case = self._task.memory.case
-        self.pair(case, case["size"])
-        rounds = [self._round(case, case["size"], for_memory=True) for _ in range(memory.ROUNDS)]
-        answer = [done.answer.peak for done in rounds if done.answer.peak]
-        baseline = [done.baseline.peak for done in rounds if done.baseline.peak]
-        return memory.measured(self._task, answer, baseline)
+    def round_size(self) -> int:
+        assert self._baseline
+        return round_size(self._task, self._baseline, self._draws)
 
     def observe(self, size: int) -> dict[str, int]:
-        """What the answer says it did in one more round. Nothing, if it won't say."""
+        """Asks the answer what it did in one more round. Gives nothing if it won't say."""
         try:
             return self._answer.observe(*self._draws.next(self._task.timed_case, size))
         except SideFailed:
+            self.is_spent = True
             return {}

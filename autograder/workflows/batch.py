@@ -14,9 +14,9 @@ from autograder.course.grading import OrdinaryWork, Pending, TimedWork, Work
 from autograder.course.scores import Key
 from autograder.errors import InputError, Say
 from autograder.results import Runner
+from autograder.runners.devices import DeviceLock
 from autograder.runners.jobs import Graded
 from autograder.runners.pool import Runners
-from autograder.runners.turns import Turns
 from autograder.tasks.catalog import Catalog, private_folders
 from autograder.workflows.copies import publish, publish_student
 from autograder.workflows.intake import Wanted, stored_work, take_in
@@ -33,7 +33,7 @@ class _Batch:
     ) -> None:
         self._course, self._works, self._runners = course, works, runners
         self._start = start
-        self._turns = Turns("cpu")
+        self._turns = DeviceLock("cpu")
         """Reading and storing take turns too, since they would disturb a timing on this host."""
         self._running: dict[Future[Graded], Pending] = {}
         self._open: Counter[Key] = Counter()

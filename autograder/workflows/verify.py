@@ -10,7 +10,7 @@ from functools import partial
 from autograder.errors import cause_of
 from autograder.notebooks.program import Cell, Program
 from autograder.results import TaskResult, Verdict
-from autograder.runners.baselines import ContainedVenue
+from autograder.runners.contained import ContainedSides
 from autograder.runners.pool import LocalRunners
 from autograder.sandbox.failures import UNDEFINED
 from autograder.sandbox.watch import Limits
@@ -20,11 +20,11 @@ from autograder.tasks.checks import Close, Data, first_mismatch
 from autograder.tasks.judge import judge
 from autograder.tasks.plans import TaskPlan, plan_assignment
 from autograder.tasks.run_all import RunAll
-from autograder.tasks.scoring import published_goal
 from autograder.tasks.solutions import SampleAnswer, sample_answers
 from autograder.tasks.spec import Case, Task
 from autograder.tasks.stage import Side
-from autograder.tasks.trial import Draws, Trial, Wrong, new_seed
+from autograder.tasks.targets import published_goal
+from autograder.tasks.trial import Draws, Trial, WrongAnswer, new_seed
 
 MARGIN = 3
 """A tolerance must be this many times the honest errors, and a mistake this many tolerances."""
@@ -32,7 +32,7 @@ MARGIN = 3
 
 @dataclass(frozen=True)
 class Evidence:
-    wrong: Wrong | None = None
+    wrong: WrongAnswer | None = None
     """The first thing that the grader would hold against the answer."""
     errors: Mapping[str, float] = field(default_factory=dict)
     """By `Close` check, the largest error in any round."""
@@ -52,14 +52,14 @@ def gather(
     task: Task, hidden: Sequence[Case], sides: tuple[Side | None, Side], seed: str, largest: bool
 ) -> Evidence:
     """Plays every case, even after a mismatch. With `largest`, the largest round size too."""
-    wrongs: list[Wrong] = []
+    wrongs: list[WrongAnswer] = []
     errors: dict[str, float] = {}
 
     def record(inputs: Data, expected: Data, got: Data) -> None:
         for check in (check for check in task.checks if isinstance(check, Close)):
             errors[check.key] = max(errors.get(check.key, 0.0), check.error(expected, got))
         if mismatch := first_mismatch(task.checks, inputs, expected, got):
-            wrongs.append(Wrong(mismatch.key, mismatch.what, mismatch.detail))
+            wrongs.append(WrongAnswer(mismatch.key, mismatch.what, mismatch.detail))
 
     trial = Trial(replace(task, checks=(record,)), *sides, Draws(task, seed))
     try:
@@ -69,7 +69,7 @@ def gather(
                 break
         if task.speed and largest and not wrongs:
             trial.pair(task.timed_case, task.speed.sizes[-1])
-    except Wrong as wrong:
+    except WrongAnswer as wrong:
         wrongs.append(wrong)
     return Evidence(next(iter(wrongs), None), errors)
 
@@ -143,14 +143,14 @@ def _try(runners: LocalRunners, plan: TaskPlan, answer: SampleAnswer) -> tuple[E
     task, slot, limits = plan.task, runners.slot(plan.task.runs_on), Limits()
     program = sample_program(plan, answer)
     run = RunAll(program, lambda task: slot.kernel(plan.code, limits, {}), limits.seconds, task)
-    venue = ContainedVenue(slot.baselines, plan, lambda: run.kernel(task))
+    venue = ContainedSides(slot.baselines, plan, lambda: run.kernel(task))
     try:
         with closing(run):
             try:
                 with venue.sides(fresh=False) as sides:
                     largest = answer.expect == "right"
                     evidence = gather(task, plan.hidden, sides, new_seed(), largest)
-            except Wrong as wrong:
+            except WrongAnswer as wrong:
                 evidence = Evidence(wrong)
             remark = on_outcome(answer, task, evidence)
             if remark.sound and task.starts_right and not evidence.wrong:

@@ -16,7 +16,7 @@ from autograder.notebooks.program import program_of
 from autograder.results import Pair
 from autograder.runners.jobs import Job
 from autograder.sandbox.watch import Limits
-from autograder.tasks import scoring
+from autograder.tasks import scoring, targets
 from autograder.tasks.catalog import Catalog
 from autograder.tasks.plans import plan_assignment
 from autograder.tasks.samples import answered, hand_in
@@ -193,7 +193,8 @@ def test_a_slow_answer_must_miss_the_target_and_the_reference_must_meet_every_st
 ):
     task = replace(task_plan("fast_steps").task.adjusted(steps=[(2, 1), (4, 1)]), chapter=None)
     timed = Comparison((Pair(speedup, 1.0),) * 7)
-    result = scoring.earned(task, scoring.speed_result(task, scoring.published_goal(task), timed))
+    speed = targets.speed_result(task, targets.published_goal(task), timed)
+    result = targets.scored_for_speed(scoring.earned(task), speed)
     assert verify.on_target(SampleAnswer(task.id, name, expect, ""), result).sound is sound
 
 

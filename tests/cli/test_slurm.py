@@ -158,9 +158,9 @@ def test_a_job_grades_on_the_card_that_slurm_gives_it(slurm, term, driver):
     (term.root / "sitecustomize.py").write_text(
         "import sys\nif {'worker', 'autograder.sandbox.server'} & set(sys.orig_argv):\n"
         f"    exec({NUMPY_ON_THE_CARD!r})\n"
-        "    from autograder.runners import devices, nvml\n"
-        "    cards = [nvml.Card('Given', 'GPU-aa11'), nvml.Card('Not given', 'GPU-bb22')]\n"
-        "    devices.survey = lambda: nvml.Survey(cards, '570.1')\n"
+        "    from autograder.runners import devices\n"
+        "    cards = [devices.Card('Given', 'GPU-aa11'), devices.Card('Not given', 'GPU-bb22')]\n"
+        "    devices.survey = lambda: devices.CardSurvey(cards, '570.1')\n"
     )
     for number in range(1, 10):
         shutil.rmtree(term.root / "inbox" / f"s{number}")

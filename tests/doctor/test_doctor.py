@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from autograder.runners.doctor import examination
+from autograder.runners import doctor
 from tests.classroom import call
 from tests.hosts import NO_LANDLOCK, NO_NAMESPACES, simulate
 
@@ -21,7 +21,7 @@ LINES = ("a fast answer: met", "baseline: missed", "queued: missed", "memory: ",
 
 
 def only(monkeypatch, framework):
-    monkeypatch.setattr(examination, "KITS", {framework: examination.KITS[framework]})
+    monkeypatch.setattr(doctor, "DOCTOR_ANSWERS", {framework: doctor.DOCTOR_ANSWERS[framework]})
 
 
 @pytest.mark.course
@@ -48,13 +48,13 @@ def test_it_needs_neither_tensorflow_nor_nbgrader(tmp_path, monkeypatch):
 # A GPU goes on working while a worker is stopped. This gives the CPU that time, outside the clock.
 LIKE_A_GPU = """
 import time
-from autograder.tasks.stage import Stage
-prepare = Stage.prepare
-Stage.prepare = lambda *arguments: (time.sleep(0.5), prepare(*arguments))
+from autograder.tasks.stage import SideDriver
+prepare = SideDriver.prepare
+SideDriver.prepare = lambda *arguments: (time.sleep(0.5), prepare(*arguments))
 """
 NO_WAIT = """
 from autograder.tasks.stage import as_results
-Stage.play = lambda self, inputs: as_results(self._player.play(inputs))
+SideDriver.play = lambda self, inputs: as_results(self._player.play(inputs))
 """
 
 
@@ -62,7 +62,7 @@ Stage.play = lambda self, inputs: as_results(self._player.play(inputs))
 @pytest.mark.parametrize(("patch", "mark"), [("", "ok  "), (NO_WAIT, "FIX ")], ids=["ok", "broken"])
 def test_it_notices_a_grader_that_does_not_wait_for_the_device(tmp_path, monkeypatch, patch, mark):
     only(monkeypatch, "jax")
-    monkeypatch.setattr(examination, "_ANSWERS", examination._ANSWERS[2:3])
+    monkeypatch.setattr(doctor, "_ANSWERS", doctor._ANSWERS[2:3])
     monkeypatch.setattr("autograder.runners.calibrate.is_quiet", lambda timed: len(timed.pairs) > 6)
     simulate(LIKE_A_GPU + patch, tmp_path, monkeypatch)
     done = call("doctor", "--device", "cpu", cwd=tmp_path)
@@ -86,7 +86,7 @@ def test_an_unfit_host_gets_each_fix_and_a_report(nvml, tmp_path, monkeypatch):
 
 def test_noise_alone_does_not_fail_a_machine(tmp_path, monkeypatch):
     only(monkeypatch, "numpy")
-    monkeypatch.setattr(examination, "_ANSWERS", ())
+    monkeypatch.setattr(doctor, "_ANSWERS", ())
     monkeypatch.setattr("autograder.timing.calibration.Calibration.noisy", True)
     done = call("doctor", "--device", "cpu", cwd=tmp_path)
     assert done.returncode == 0 and "note numpy, noise" in done.stdout

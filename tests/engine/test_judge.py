@@ -3,13 +3,14 @@
 import json
 import random
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from autograder.results import Verdict
+from autograder.results import Status, SubmissionResult, Verdict, for_a_student
 from autograder.sandbox.failures import SideFailed
-from autograder.tasks import scoring
+from autograder.tasks import scoring, targets
 from autograder.tasks.judge import judge
 from autograder.tasks.stage import Played
 from autograder.tasks.trial import Draws
@@ -96,17 +97,72 @@ def test_a_waived_target_gives_its_points_to_a_right_answer_but_not_to_the_start
     assert scoring.as_untouched(result).score == 0
 
 
-@pytest.mark.parametrize("round_to_fail", [3, 6])
-def test_what_an_answer_says_after_seeing_a_hidden_case_reaches_only_the_instructor(round_to_fail):
-    class Telltale(Side):
-        def run(self, case, seed, inputs):
-            if len(self.seen) + 1 == round_to_fail:
-                raise SideFailed("error", "raised ValueError", "977 features", "cell 5, line 2")
-            return super().run(case, seed, inputs)
+class Telltale(Side):
+    """Once it has seen the hidden case, `tell` makes its round."""
 
-    result = judged(Telltale(0.1))
-    assert "ValueError at cell 5, line 2" in result.message
-    assert "977" in result.private_detail and "977" not in result.message
+    def __init__(self, tell, seconds=0.1):
+        super().__init__(seconds)
+        self.tell, self.knows = tell, False
+
+    def run(self, case, seed, inputs):
+        self.knows |= case in HIDDEN
+        played = super().run(case, seed, inputs)
+        return self.tell(case, played) if self.knows else played
+
+    def observe(self, case, seed, inputs):
+        return {"traces": 977 if self.knows else 40}
+
+
+def failing(*how, later=False):
+    def tell(case, played):
+        if later and case in HIDDEN:
+            return played
+        raise SideFailed(*how)
+
+    return tell
+
+
+def spoiling(key):
+    return lambda case, played: replace(played, results=played.results | {key: np.ones(977)})
+
+
+def as_a_student_sees(task):
+    return for_a_student(SubmissionResult("ann", "a", Status.GRADED, "", (), 0, 5, (task,)))
+
+
+def test_every_way_to_fail_on_a_hidden_case_looks_the_same_to_the_student():
+    ways = [
+        ("error", failing("error", "raised ValueError", "977 features", "cell 5, line 2")),
+        ("error", failing("error", "raised KeyError", "", "cell 9, line 977")),
+        ("error", failing("error", "raised KeyError", "977", later=True)),
+        ("crash", failing("crash", "ended its process with exit code 977")),
+        ("timeout", failing("timeout", "was still running after 977 s")),
+        ("missing", failing("missing", "was not found", "977")),
+        ("weights", spoiling("weights")),
+        ("losses", spoiling("losses")),
+    ]
+    results = [judged(Telltale(tell)) for _, tell in ways]
+    seen = {json.dumps(as_a_student_sees(result)) for result in results}
+    assert len(seen) == 1 and "977" not in seen.pop()
+    assert {(result.score, result.failure) for result in results} == {(0, "hidden case")}
+    assert [result.cause for result in results] == [cause for cause, _ in ways]
+    assert all("977" in result.private_detail for result in results)
+
+
+def test_an_answer_that_passes_cannot_spell_a_hidden_case_with_its_times_or_its_counts():
+    telling = Telltale(lambda case, played: replace(played, seconds=0.977), seconds=0.99)
+    assert judged(telling) == judged(Side(0.99))
+    assert telling.knows
+
+
+def test_an_answer_that_dies_while_it_is_observed_gets_its_hidden_cases_in_a_new_process():
+    class Fragile(Telltale):
+        def observe(self, case, seed, inputs):
+            raise SideFailed("timeout", "was still running")
+
+    venue = Venue(Fragile(lambda case, played: played, seconds=0.99))
+    assert judge(TASK, GOAL, HIDDEN, venue, "seed").score == 1
+    assert venue.opened == [False, False] and venue.pair[1].knows
 
 
 def test_a_failing_baseline_is_not_blamed_on_the_answer():
@@ -142,7 +198,7 @@ STEPPED = TASK.adjusted(steps=[(1.5, 2), (4, 1), (10, 1)])
 )
 def test_each_step_has_its_own_verdict_and_points(speedup, verdicts, score):
     answer = Side(1 / speedup, noise=0.1)
-    result = judge(STEPPED, scoring.published_goal(STEPPED), (), Venue(answer), "seed")
+    result = judge(STEPPED, targets.published_goal(STEPPED), (), Venue(answer), "seed")
     assert [step.verdict for step in result.speed.steps] == verdicts.split()
     assert (result.score, result.needs_review) == (score, "inconclusive" in verdicts)
 

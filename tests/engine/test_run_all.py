@@ -1,6 +1,7 @@
 """A task is judged on what Restart and Run All gives at its test cell, in real workers."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 from nbformat.v4 import new_code_cell
@@ -177,6 +178,37 @@ def test_no_task_and_no_cell_can_tell_of_another_tasks_hidden_case(grade):
     assert outcomes(graded) == [6, 0]
     assert "977" not in f"{graded.tasks[1].message} {graded.warnings} {graded.outputs}"
     assert "seen" not in graded.tasks[1].message
+
+
+def on_the_hidden_case(line):
+    return f"import os\ndef first_1(n):\n    if n == 977:\n        {line}\n    return 42"
+
+
+def test_no_way_to_fail_on_a_hidden_case_shows_in_a_real_worker(grade):
+    lines = ["1 / 0", "os._exit(7)", "later", "return 0"]
+    # With the later cell, the answer is tried again, and then fails on a public case.
+    after = ["later = 1\nos._exit = None"]
+    seen = set()
+    for line in lines:
+        first = on_the_hidden_case(line) + " if os._exit else 0"
+        graded = grade(first=first, after=after)
+        task = graded.tasks[0]
+        assert task.private_failure and task.private_detail
+        public = replace(task, private_failure="", private_detail="")
+        seen.add(repr((public, graded.warnings, graded.outputs)))
+    assert len(seen) == 1
+
+
+def test_a_name_that_only_a_hidden_case_needs_may_come_from_a_later_cell(grade):
+    first = on_the_hidden_case("return LATER")
+    assert outcomes(grade(first=first, after=["LATER = 42"])) == [6, 4]
+    assert outcomes(grade(first=first, after=["input()\nLATER = 42"])) == ["review", 4]
+    assert outcomes(grade(first=first, after=["input()\nfirst_1(1)"])) == [0, 4]
+
+
+def test_a_limit_reached_on_a_hidden_case_is_known_to_the_course(grade):
+    graded = grade(first=on_the_hidden_case("while True: pass"), seconds=1)
+    assert (graded.tasks[0].failure, graded.stopped_by) == ("hidden case", {"timeout"})
 
 
 def test_files_beside_the_notebook_are_there_but_cannot_replace_the_tasks_code(grade):

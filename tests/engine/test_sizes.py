@@ -66,10 +66,10 @@ def calibrated(monkeypatch, base, reference):
         answer = reference if name == "reference" else base
         return Comparison((Pair(base(size), answer(size)),) * 9)
 
-    monkeypatch.setattr(calibrate._Measuring, "_timed", timed)
+    monkeypatch.setattr(calibrate._Calibrating, "_timed", timed)
     pool = SimpleNamespace(
         warm=lambda plan: nullcontext(baseline(base)),
-        turns=SimpleNamespace(alone=nullcontext),
+        device_lock=SimpleNamespace(alone=nullcontext),
         discard=lambda: None,
     )
     plan = SimpleNamespace(task=TASK, published=TASK, starter=None, reference=None)

@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 
 from autograder.pages.task import task_view
-from autograder.tasks import memory, scoring
+from autograder.tasks import scoring, targets
 from autograder.tasks.checks import Same
 from autograder.tasks.judge import judge
 from autograder.tasks.local import judge_here
-from autograder.tasks.memory import Peak
 from autograder.tasks.spec import AccuracyTarget, MemoryTarget, Player, SpeedTarget, Task
-from autograder.tasks.stage import Played
+from autograder.tasks.stage import Peak, Played
 from autograder.timing.calibration import Goal
 from tests.engine.test_judge import Venue
 
@@ -95,10 +94,10 @@ def test_feedback_gives_the_peak_the_baseline_and_each_limit():
 
 
 def test_a_limit_that_the_reference_misses_here_goes_to_review():
-    result = memory.beside_the_reference(holding(60), holding(45).memory)
+    result = targets.beside_the_reference(holding(60), holding(45).memory)
     assert (result.needs_review, result.score, result.failure) == (True, 3, "")
     assert "needs 45 MB" in result.memory.note
-    assert memory.beside_the_reference(holding(60), holding(30).memory) == holding(60)
+    assert targets.beside_the_reference(holding(60), holding(30).memory) == holding(60)
 
 
 def test_a_course_can_change_the_limits():

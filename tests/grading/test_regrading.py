@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from autograder.runners import timed
+from autograder.runners import grading as timed
 
 CODE, NOTEBOOK = "solutions/week-1/public/assignment.py", "solutions/week-1/week-1.py"
 

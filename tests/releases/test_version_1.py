@@ -11,12 +11,10 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from autograder.results import Runner
-from autograder.runners.calibrate import Calibrations
 from autograder.tasks.catalog import Catalog
 from autograder.tasks.samples import hand_in
 from autograder.tasks.solutions import sample_answers
-from tests.classroom import FIRST, by_student, call, notebook, simulate_calibration, task_plan
+from tests.classroom import FIRST, by_student, call, notebook, simulate_calibration
 from tests.term import Stated
 
 
@@ -107,16 +105,6 @@ def test_its_solutions_folder_builds(old):
     folder = Catalog.read(old / "solutions").find("02-inside-fit")
     assert any(
         "autograder.tasks.a02_inside_fit" in answer.source for answer in sample_answers(folder)
-    )
-
-
-def test_its_calibrations_are_used(old, monkeypatch):
-    monkeypatch.setenv("AUTOGRADER_CALIBRATIONS", str(old / "calibrations"))
-    assert (
-        Calibrations(Runner(fingerprint="FINGERPRINT"), None)
-        .of(task_plan("eager_loop"))
-        .goal(3, None)
-        .waived
     )
 
 

@@ -11,7 +11,7 @@ from autograder.runners import devices
 from autograder.runners.devices import DeviceChoice, describe, find_devices, other_users
 from autograder.runners.jobs import Job
 from autograder.runners.pool import LocalRunners
-from autograder.sandbox.launcher import Setting, environment
+from autograder.sandbox.launcher import WorkerSettings, environment
 from autograder.sandbox.watch import Limits
 from tests.classroom import THIRD, plan_of, program, task_plan
 from tests.hosts import card
@@ -65,8 +65,10 @@ def test_each_card_and_host_has_its_own_fingerprint(nvml, monkeypatch):
 
 
 def test_a_fork_server_is_given_its_one_card_before_it_starts(tmp_path):
-    assert environment(Setting(card="GPU-aa11"), tmp_path)["CUDA_VISIBLE_DEVICES"] == "GPU-aa11"
-    assert environment(Setting(), tmp_path)["CUDA_VISIBLE_DEVICES"] == ""
+    assert (
+        environment(WorkerSettings(card="GPU-aa11"), tmp_path)["CUDA_VISIBLE_DEVICES"] == "GPU-aa11"
+    )
+    assert environment(WorkerSettings(), tmp_path)["CUDA_VISIBLE_DEVICES"] == ""
 
 
 @pytest.mark.parametrize("error", [pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_GPU_IS_LOST])
@@ -100,13 +102,13 @@ def test_a_card_in_exclusive_mode_is_passed_over_with_the_fix(nvml, monkeypatch)
     [
         (None, ["MIG-s1", "MIG-s2", *CARDS[1:]]),
         ("MIG-s2", ["MIG-s2"]),
-        ("MIG-GPU-aa11/5/0,1", ["MIG-s2", CARDS[1]]),
+        ("MIG-s2,1", ["MIG-s2", CARDS[1]]),
         ("0", ["MIG-s1"]),
     ],
 )
 def test_a_mig_slice_is_a_device(nvml, monkeypatch, setting, expected):
     of_another_job = card("MIG-s0", error=pynvml.NVML_ERROR_NO_PERMISSION)
-    nvml.cards[0].slices = [of_another_job, card("MIG-s1"), card("MIG-s2", instance=5, pids=[9])]
+    nvml.cards[0].slices = [of_another_job, card("MIG-s1"), card("MIG-s2", pids=[9])]
     if setting:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", setting)
     assert found() == expected

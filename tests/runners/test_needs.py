@@ -2,7 +2,7 @@
 
 import pytest
 
-from autograder.runners.needs import fitted
+from autograder.runners.slot import fitted
 from autograder.sandbox.watch import Limits, Usage
 from tests.classroom import by_student
 

@@ -3,7 +3,7 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-from autograder.runners.turns import Turns
+from autograder.runners.devices import DeviceLock
 
 
 def test_nothing_runs_beside_a_timing_and_untimed_work_runs_together(tmp_path, monkeypatch):
@@ -12,8 +12,8 @@ def test_nothing_runs_beside_a_timing_and_untimed_work_runs_together(tmp_path, m
     together = threading.Barrier(2, timeout=60)
 
     def work(number):
-        turns = Turns(device)
-        with turns.alone() if number % 4 == 0 else turns.shared(), turns.shared():
+        device_lock = DeviceLock(device)
+        with device_lock.alone() if number % 4 == 0 else device_lock.shared(), device_lock.shared():
             inside.add(number)
             time.sleep(0.002)
             if any(other % 4 == 0 for other in set(inside)):
@@ -21,7 +21,7 @@ def test_nothing_runs_beside_a_timing_and_untimed_work_runs_together(tmp_path, m
             inside.remove(number)
 
     def meet(_):
-        with Turns(device).shared():
+        with DeviceLock(device).shared():
             return together.wait()
 
     with ThreadPoolExecutor(6) as threads:
@@ -34,7 +34,7 @@ def test_a_thread_that_has_a_device_alone_can_use_another_slot_on_it():
     device = uuid.uuid4().hex
 
     def nested():
-        with Turns(device).alone(), Turns(device).shared():
+        with DeviceLock(device).alone(), DeviceLock(device).shared():
             done.set()
 
     done = threading.Event()

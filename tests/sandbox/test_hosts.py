@@ -11,10 +11,10 @@ import pytest
 
 from autograder.errors import InputError
 from autograder.runners.devices import cpu
+from autograder.runners.grading import grade_timed
 from autograder.runners.jobs import Job
 from autograder.runners.slot import Slot
-from autograder.runners.timed import grade_timed
-from autograder.sandbox.landlock import without
+from autograder.sandbox.containment import without
 from autograder.sandbox.watch import Limits
 from autograder.sandbox.worker import Worker
 from tests.classroom import task_plan

@@ -1,22 +1,27 @@
-"""Grading one attempt at a timed assignment, task by task, in contained workers."""
+"""Grading one job in contained workers: a timed assignment by task, an ordinary one by cell."""
 
+import json
 import traceback
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from autograder.errors import InputError, cause_of
+from autograder.notebooks.program import Cell
 from autograder.results import TaskResult
-from autograder.runners.baselines import ContainedVenue
-from autograder.runners.contained import Contained
+from autograder.runners.contained import ContainedSides, ContainedWorker
 from autograder.runners.jobs import Graded, Job, Starting
-from autograder.runners.needs import fitted
-from autograder.runners.slot import Slot
+from autograder.runners.slot import Slot, fitted
+from autograder.sandbox.failures import SideFailed
+from autograder.sandbox.reports import cell_report, error_output
 from autograder.sandbox.watch import Limits, Usage
-from autograder.tasks import memory, scoring
+from autograder.sandbox.worker import Worker
+from autograder.tasks import scoring, targets
 from autograder.tasks.judge import judge
 from autograder.tasks.plans import TaskPlan
-from autograder.tasks.run_all import RunAll
+from autograder.tasks.run_all import RunAll, run_from_the_top
 from autograder.timing.calibration import Goal
 
 SlotFor = Callable[[str], Slot]
@@ -25,6 +30,8 @@ SlotFor = Callable[[str], Slot]
 _LIMITS = {"timeout", "memory", "processes"}
 _SAME_ANYWHERE = ("untouched", "missing", "grader")
 _ANY_SPEED = 1e-9
+_GRACE_SECONDS = 5
+"""For an ordinary cell to heed its interrupt, before its process is ended."""
 
 
 def grade_timed(
@@ -33,7 +40,7 @@ def grade_timed(
     cpu_slot_for: SlotFor | None = None,
     starting: Starting | None = None,
 ) -> Graded:
-    """An answer that reaches a limit is graded again, if the reference shows it to be too tight.
+    """Grades each task, and grades again if the reference shows a limit to have been too tight.
 
     Without `cpu_slot_for`, an answer that fails gets no second opinion.
     """
@@ -44,9 +51,10 @@ def grade_timed(
         return fitted(job.limits, Usage.most_of(slot.needs.known(plan) for plan, slot in slots))
 
     first = limits()
-    graded = _Attempt(job, first, slot_for, cpu_slot_for).graded(starting)
+    failed_in_secret: set[str] = set()
+    graded = _TimedGrading(job, first, slot_for, cpu_slot_for, failed_in_secret).graded(starting)
     short = [task for task in graded.tasks if task.score < task.max_score]
-    if not (short and _LIMITS & {*graded.stopped_by, *(task.failure for task in short)}):
+    if not (short and _LIMITS & {*graded.stopped_by, *(task.cause for task in short)}):
         return graded
     try:
         for plan, slot in slots:
@@ -57,24 +65,31 @@ def grade_timed(
             f"The reference fails on this device, so the limits may be too low. {cause_of(error)}"
         )
         tasks = (
-            scoring.fault(plan.task, cause) if task.failure in _LIMITS else task
+            scoring.fault(plan.task, cause) if task.cause in _LIMITS else task
             for plan, task in zip(job.tasks, graded.tasks, strict=True)
         )
         return replace(graded, tasks=tuple(tasks), log=(*graded.log, traceback.format_exc()))
     if limits() == first:
         return graded
-    return _Attempt(job, limits(), slot_for, cpu_slot_for).graded(starting)
+    return _TimedGrading(job, limits(), slot_for, cpu_slot_for, failed_in_secret).graded(starting)
 
 
-class _Attempt:
+class _TimedGrading:
     def __init__(
-        self, job: Job, limits: Limits, slot_for: SlotFor, cpu_slot_for: SlotFor | None
+        self,
+        job: Job,
+        limits: Limits,
+        slot_for: SlotFor,
+        cpu_slot_for: SlotFor | None,
+        failed_in_secret: set[str],
     ) -> None:
+        """`failed_in_secret` gathers the tasks that have failed on a hidden case in any try."""
+        self._failed_in_secret = failed_in_secret
         self._job, self._limits = job, limits
         self._slot_for, self._cpu_slot_for = slot_for, cpu_slot_for
         self._log: list[str] = []
 
-    def _run_on(self, slot_for: SlotFor, last: TaskPlan) -> RunAll[Contained]:
+    def _run_on(self, slot_for: SlotFor, last: TaskPlan) -> RunAll[ContainedWorker]:
         job, limits = self._job, self._limits
         assert job.program
         return RunAll(
@@ -100,18 +115,18 @@ class _Attempt:
             tuple(reversed(tasks)),
             {"": run.outputs},
             tuple(run.warnings()),
-            frozenset(run.limits_reached),
+            frozenset(run.limits_reached | (_LIMITS & {task.private_failure for task in tasks})),
             log=tuple(self._log),
         )
 
-    def _result(self, plan: TaskPlan, run: RunAll[Contained]) -> TaskResult:
+    def _result(self, plan: TaskPlan, run: RunAll[ContainedWorker]) -> TaskResult:
         slot = self._slot_for(plan.task.runs_on)
         try:
             goal = slot.goal(plan)
             if not (result := self._first_try(plan, slot, run, goal)):
                 # A fault of ours, or a full card: once more, alone, and without the warm baselines.
                 slot.baselines.discard()
-                with slot.turns.alone():
+                with slot.device_lock.alone():
                     result = self._try(plan, slot, run, goal)
             return self._with_second_opinion(plan, slot, goal, result)
         except InputError:
@@ -122,19 +137,19 @@ class _Attempt:
             return scoring.fault(plan.task, cause_of(error))
 
     def _first_try(
-        self, plan: TaskPlan, slot: Slot, run: RunAll[Contained], goal: Goal | None
+        self, plan: TaskPlan, slot: Slot, run: RunAll[ContainedWorker], goal: Goal | None
     ) -> TaskResult | None:
         try:
             result = self._try(plan, slot, run, goal)
-            if result.failure == "crash":  # The machine may have caused it.
+            if result.cause == "crash":  # The machine may have caused it.
                 result = self._try(plan, slot, run, goal)
         except Exception:
             self._log.append(traceback.format_exc())
             return None
-        return None if slot.device.card and result.failure == "memory" else result
+        return None if slot.device.card and result.cause == "memory" else result
 
     def _try(
-        self, plan: TaskPlan, slot: Slot, run: RunAll[Contained], goal: Goal | None
+        self, plan: TaskPlan, slot: Slot, run: RunAll[ContainedWorker], goal: Goal | None
     ) -> TaskResult:
         task = plan.task
         untouched = run.is_untouched(task)
@@ -142,12 +157,17 @@ class _Attempt:
         def once(whole: bool) -> TaskResult:
             if untouched and goal:  # It earns nothing at any speed, so it isn't timed.
                 return scoring.untimed_starter(task, goal)
-            venue = ContainedVenue(slot.baselines, plan, lambda: run.kernel(task, whole))
-            result = judge(task, goal, plan.hidden, venue, self._job.seed)
+            source = ContainedSides(slot.baselines, plan, lambda: run.kernel(task, whole))
+            result = judge(task, goal, plan.hidden, source, self._job.seed)
+            if result.private_failure:
+                self._failed_in_secret.add(plan.id)
+            elif plan.id in self._failed_in_secret and result.failure and not result.correct:
+                # That there was another try would tell how the earlier one failed.
+                result = scoring.lost_in_secret(task, goal, result.failure, result.message)
             if untouched:
                 return scoring.as_untouched(result)
             if task.memory and result.correct and result.score < result.max_score:
-                return memory.beside_the_reference(result, slot.needs.memory(plan))
+                return targets.beside_the_reference(result, slot.needs.memory(plan))
             return result
 
         return run.judged(task, once)
@@ -177,3 +197,61 @@ class _Attempt:
             "instructor will decide."
         )
         return replace(result, message=message, needs_review=True)
+
+
+def _run_ordinary(
+    cells: list[Cell], slot: Slot, scratch: Path, limits: Limits, stopped_by: set[str]
+) -> dict[int, list[Any]]:
+    """Runs one notebook and gives its outputs. A cell that ends its process is then left out."""
+    outputs: dict[int, list[Any]] = {}
+    fatal: set[int] = set()
+
+    def start() -> Worker:
+        with slot.device_lock.shared():
+            return Worker(slot.server, limits, scratch)
+
+    def step(worker: Worker, index: int) -> bool:
+        if index in fatal:
+            return True
+        cell = cells[index]
+        own = {"source": cell.source, "number": cell.number, "seconds": limits.seconds}
+        try:
+            with slot.device_lock.shared():
+                request = {"do": "run_with_interrupt", "cell": own}
+                reply = worker.request(request, seconds=limits.seconds + _GRACE_SECONDS)
+            outputs.setdefault(cell.number, cell_report(reply.body).outputs)
+        except SideFailed as failed:
+            fatal.add(index)
+            stopped_by.add(failed.kind)
+            died = error_output("KernelDied", f"The cell {failed.what}.", failed.where)
+            outputs.setdefault(cell.number, [died])
+            return cell is cells[-1]  # Nothing is left to start again for.
+        if reply.seconds >= limits.seconds:
+            stopped_by.add("timeout")
+        return True
+
+    run_from_the_top(start, range(len(cells)), step).close()
+    return outputs
+
+
+def grade_ordinary(job: Job, slot: Slot) -> Graded:
+    """Runs the notebooks as nbgrader does: by the order of their names, in one folder."""
+    runner = slot.runner
+    notebooks = {f"{name}.ipynb": json.dumps(n).encode() for name, n in job.notebooks.items()}
+    files = {**job.files, **notebooks}
+    outputs: dict[str, dict[int, list[Any]]] = {}
+    stopped_by: set[str] = set()
+    with slot.server.scratch(files) as scratch:
+        for name, notebook in sorted(job.notebooks.items()):
+            language = notebook.metadata.get("kernelspec", {}).get("language") or "python"
+            if language.lower() != "python":
+                fault = f"The assignment is in {language}, and this grader runs only Python."
+                return Graded(runner, fault=fault)
+            cells = [
+                Cell(number, cell.source)
+                for number, cell in enumerate(notebook.cells, 1)
+                if cell.cell_type == "code" and cell.source.strip()
+            ]
+            limits = job.limits.beside(files)
+            outputs[name] = _run_ordinary(cells, slot, scratch, limits, stopped_by)
+    return Graded(runner, outputs=outputs, stopped_by=frozenset(stopped_by))

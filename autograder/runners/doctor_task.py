@@ -20,7 +20,7 @@ _MOST_QUEUED = 16
 
 
 @dataclass(frozen=True)
-class Kit:
+class DoctorAnswers:
     """All else that the answers do with a tensor, they do with operators."""
 
     tensor: Callable[[np.ndarray], Any]
@@ -53,7 +53,7 @@ class Kit:
 
 
 @cache
-def _heavy_work(kit: Kit, side: int = 512) -> tuple[Any, int]:
+def _heavy_work(kit: DoctorAnswers, side: int = 512) -> tuple[Any, int]:
     """A matrix, and how many products with it keep this device busy for long enough."""
     matrix, seconds = kit.tensor(np.eye(side, dtype=np.float32)), []
     for _ in range(3):
@@ -64,16 +64,16 @@ def _heavy_work(kit: Kit, side: int = 512) -> tuple[Any, int]:
     return (matrix, times) if times <= _MOST_QUEUED else _heavy_work.__wrapped__(kit, 2 * side)
 
 
-KITS = {
-    "tensorflow": Kit(lambda x: tf.identity(x), lambda x: "GPU" in x.device),
-    "jax": Kit(lambda x: jnp.asarray(x), lambda x: x.device.platform == "gpu"),
-    "torch": Kit(lambda x: torch.as_tensor(x), lambda x: x.is_cuda),
-    "numpy": Kit(np.asarray, lambda x: False),
+DOCTOR_ANSWERS = {
+    "tensorflow": DoctorAnswers(lambda x: tf.identity(x), lambda x: "GPU" in x.device),
+    "jax": DoctorAnswers(lambda x: jnp.asarray(x), lambda x: x.device.platform == "gpu"),
+    "torch": DoctorAnswers(lambda x: torch.as_tensor(x), lambda x: x.is_cuda),
+    "numpy": DoctorAnswers(np.asarray, lambda x: False),
 }
 
 
 def assignment(framework: str, gpu: bool) -> Assignment:
-    kit = KITS[framework]
+    kit = DOCTOR_ANSWERS[framework]
 
     def play(answer: Any, inputs: Data) -> dict[str, Any]:
         sums = answer(kit.tensor(inputs["x"]))

@@ -1,1 +1,0 @@
-"""`autograder doctor`: is this machine fit to grade, and if not, what is the fix?"""

@@ -1,0 +1,351 @@
+"""The kinds of target: how a right answer is measured against each, and what it then earns.
+
+A kind of target is a subclass of `TargetTest`, chosen by `target_test`. Authors declare it with
+a field of `spec.Task`, and its figures are a field of `results.TaskResult`.
+"""
+
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from autograder.results import (
+    AccuracyResult,
+    MemoryResult,
+    Pair,
+    SpeedResult,
+    StepResult,
+    TaskResult,
+    Verdict,
+)
+from autograder.tasks.spec import AccuracyTarget, Task
+from autograder.tasks.stage import Peak
+from autograder.tasks.trial import CheckedRound, Draws, SideSource, Trial
+from autograder.timing.calibration import Goal
+from autograder.timing.interval import MIN_SAMPLES, median_interval
+from autograder.timing.pairing import Budget, Comparison, sample_until
+
+_MEMORY_ROUNDS = 3
+_WAIVED = "Right. This machine can't judge the speed target fairly, so you get the speed points."
+# In order of how much each usually costs: the count, the least worth a mention, the advice, and
+# where the book explains it. One trace or compile is not worth it, since some tasks start cold in
+# every round.
+_SIGNS = (
+    ("traces", 2, "Your code was traced {} in one round, after the warm-up", "chapter 5"),
+    ("xla_compiles", 2, "XLA compiled code {} in one round, after the warm-up", "chapter 7"),
+    ("iterators", 2, "A tf.data iterator was created {} in one round", "chapter 8"),
+    ("eager_ops", 100, "Python ran a TensorFlow op outside a graph {} in one round", "chapter 6"),
+    ("graph_calls", 16, "Python called a graph {} in one round", "chapters 3 and 8"),
+)
+
+
+class TargetTest:
+    """Measures one answer against its task's target. As it is, it suits a task without one.
+
+    No process is measured after it has seen a hidden case, which it could spell with its figures.
+    """
+
+    timed_size: int | None = None
+    """The size of the timed rounds, once any have been played."""
+
+    def measure(self, trial: Trial, first: Pair) -> None:
+        """Measures an answer that has just passed the public cases, beginning with `first`."""
+
+    def settle(self) -> None:
+        """Measures on in new processes, if need be, once the answer has passed all cases."""
+
+    def scored(self, right: TaskResult) -> TaskResult:
+        """Adds the figures to a result with full marks, and takes the points that were missed."""
+        return right
+
+
+def target_test(task: Task, goal: Goal | None, source: SideSource, draws: Draws) -> TargetTest:
+    if goal and task.accuracy:
+        return _AccuracyTest(task, goal, source, draws, task.accuracy)
+    if goal:
+        return _SpeedTest(task, goal, source, draws)
+    return _MemoryTest(task) if task.memory else TargetTest()
+
+
+# Speed
+
+
+class _SpeedTest(TargetTest):
+    def __init__(self, task: Task, goal: Goal, source: SideSource, draws: Draws) -> None:
+        self._task, self._goal, self._source, self._draws = task, goal, source, draws
+        self._timed = Comparison(())
+        self._observed: Mapping[str, object] = {}
+
+    def measure(self, trial: Trial, first: Pair) -> None:
+        if not self._needs_rounds():
+            return
+        size = self.timed_size = self._goal.size or trial.round_size()
+        self._goal, case = replace(self._goal, size=size), self._task.timed_case
+        is_warm = case in self._task.cases and case["size"] == size
+        self._timed = Comparison((), first if is_warm else trial.pair(case, size))
+        self._time(trial, size, self._source.budgets[0])
+        if self._verdicts() != {Verdict.MET}:
+            self._observed = trial.observe(size)
+
+    def settle(self) -> None:
+        for budget in self._source.budgets[1:]:
+            if self.timed_size and self._is_open(Verdict.INCONCLUSIVE not in self._verdicts()):
+                with self._source.sides(fresh=True) as sides:
+                    trial = Trial(self._task, *sides, self._draws)
+                    trial.pair(self._task.timed_case, self.timed_size)
+                    self._time(trial, self.timed_size, budget)
+
+    def scored(self, right: TaskResult) -> TaskResult:
+        result = scored_for_speed(right, speed_result(self._task, self._goal, self._timed))
+        if self._verdicts() == {Verdict.MET}:
+            return result
+        advice = _advice(self._observed, isinstance(self._task.chapter, int))
+        return replace(result, diagnosis=advice)
+
+    def _needs_rounds(self) -> bool:
+        return bool(self._goal.targets)
+
+    def _is_open(self, speed_is_settled: bool) -> bool:
+        """Says whether more rounds could change the score."""
+        return not speed_is_settled
+
+    def _record(self, played: CheckedRound) -> None:
+        """Gets each timed round."""
+
+    def _verdicts(self) -> set[Verdict]:
+        return {self._timed.verdict(target) for target in self._goal.targets}
+
+    def _time(self, trial: Trial, size: int, budget: Budget) -> None:
+        goal = self._goal
+
+        def pairs() -> Iterator[Pair]:
+            while True:
+                played = trial.round(self._task.timed_case, size)
+                self._record(played)
+                yield played.pair
+
+        def enough(timed: Comparison) -> bool:
+            return not self._is_open(all(timed.settles(one, goal.stretch) for one in goal.targets))
+
+        with self._source.alone():
+            sampled = sample_until(pairs(), budget, enough, self._timed.pairs)
+        self._timed = Comparison(sampled, self._timed.warm_up)
+
+
+def published_goal(task: Task) -> Goal | None:
+    """Gives the task's speed targets without any calibration."""
+    if task.speed is None:
+        return None
+    first, *higher = (Goal(step.target, task.speed.stretch) for step in task.speed.all_steps)
+    return replace(first, higher=tuple(higher))
+
+
+def speed_result(task: Task, goal: Goal, timed: Comparison | None = None) -> SpeedResult:
+    """Gives the verdict on each step, which is `not_run` without `timed`."""
+    assert task.speed
+
+    def verdict(step: Goal) -> Verdict:
+        if timed is None:
+            return Verdict.NOT_RUN
+        return Verdict.WAIVED if step.waived else timed.verdict(step.target)
+
+    steps = tuple(
+        StepResult(step.target, published.target, published.points, verdict(step))
+        for step, published in zip(goal.steps, task.speed.all_steps, strict=True)
+    )
+    untimed = SpeedResult(
+        verdict(goal),
+        goal.target,
+        published_target=task.speed.target,
+        stretch=goal.stretch,
+        note=goal.note,
+        steps=steps,
+    )
+    if timed is None or not goal.targets:
+        return untimed
+    assert len(timed.pairs) >= MIN_SAMPLES
+    return replace(
+        untimed,
+        speedup=timed.speedup,
+        low=timed.low,
+        high=timed.high,
+        stretch_verdict=timed.verdict(goal.stretch) if goal.stretch else None,
+        round_size=goal.size,
+        warm_up=timed.warm_up,
+        pairs=timed.pairs,
+    )
+
+
+def scored_for_speed(right: TaskResult, speed: SpeedResult) -> TaskResult:
+    right = replace(right, speed=speed)
+    if speed.speedup is None:
+        return replace(right, message=_WAIVED)
+    short = [step for step in speed.steps if step.verdict not in (Verdict.MET, Verdict.WAIVED)]
+    speedup = f"your speedup of {speed.speedup:.3g}x"
+    target = f"the {(short or speed.steps[-1:])[0].target:g}x target"
+    if not short:
+        is_met = speed.steps[-1].verdict is Verdict.MET
+        message = f"Right, and {speedup} meets {target}." if is_met else _WAIVED
+        if speed.stretch_verdict is Verdict.MET:
+            message += " That meets the stretch target too."
+        return replace(right, message=message)
+    right = replace(right, score=right.max_score - sum(step.points for step in short))
+    if all(step.verdict is Verdict.MISSED for step in short):
+        message = f"Right, but {speedup} is below {target}."
+        return replace(right, message=message, failure="too slow")
+    message = f"Right, but {speedup} is too close to {target} to decide."
+    return replace(right, message=message, needs_review=True)
+
+
+def _advice(observed: Mapping[str, object], uses_the_book: bool) -> tuple[str, ...]:
+    """Words what was observed in one warm round of a slow answer. It never affects a score."""
+    advice = []
+    for name, least, words, chapters in _SIGNS:
+        count = observed.get(name)
+        if isinstance(count, int) and least <= count < 10**7:
+            sentence = words.format(f"{count:,} times")
+            advice.append(f"{sentence}: see {chapters}." if uses_the_book else f"{sentence}.")
+    return tuple(advice[:3])
+
+
+# Accuracy, which is judged on the timed rounds
+
+
+class _AccuracyTest(_SpeedTest):
+    def __init__(
+        self, task: Task, goal: Goal, source: SideSource, draws: Draws, target: AccuracyTarget
+    ) -> None:
+        super().__init__(task, goal, source, draws)
+        self._target = target
+        self._scores: list[float] = []
+
+    def scored(self, right: TaskResult) -> TaskResult:
+        return _scored_for_accuracy(super().scored(right), self._target, self._scores)
+
+    def _needs_rounds(self) -> bool:
+        return True
+
+    def _is_open(self, speed_is_settled: bool) -> bool:
+        verdict = _accuracy_verdict(self._target, self._scores)
+        return verdict is Verdict.INCONCLUSIVE or (verdict is Verdict.MET and not speed_is_settled)
+
+    def _record(self, played: CheckedRound) -> None:
+        self._scores.append(float(self._target.score(played.inputs, played.answer.results)))
+
+
+def _accuracy_verdict(target: AccuracyTarget, scores: Sequence[float]) -> Verdict:
+    """Judges the median accuracy.
+
+    The speedup is a median too, so no answer wins by being quick in some rounds and accurate in the
+    others: each needs more than half of the rounds.
+    """
+    if len(scores) < MIN_SAMPLES:
+        return Verdict.INCONCLUSIVE
+    interval = median_interval(scores)
+    if interval.low >= target.least:
+        return Verdict.MET
+    return Verdict.MISSED if interval.high < target.least else Verdict.INCONCLUSIVE
+
+
+def _scored_for_accuracy(
+    timed: TaskResult, target: AccuracyTarget, scores: Sequence[float]
+) -> TaskResult:
+    """Keeps the points of `timed` only for an answer that is accurate enough."""
+    interval, found = median_interval(scores), _accuracy_verdict(target, scores)
+    accuracy = AccuracyResult(
+        found, target.least, interval.median, interval.low, interval.high, tuple(scores)
+    )
+    result = replace(timed, accuracy=accuracy)
+    if found is Verdict.MET:
+        return result
+    # The timing stays in the result, for the student to read. It earns nothing and has no rank.
+    result = replace(result, correct=False, score=0.0)
+    own, wanted = f"Your accuracy of {interval.median:.1%}", f"the target of {target.least:.1%}"
+    if found is Verdict.MISSED:
+        message = f"{own} is below {wanted}, so the speed earns no points."
+        return replace(result, message=message, failure="accuracy", needs_review=False)
+    message = f"{own} is too close to {wanted} to decide."
+    return replace(result, message=message, failure="", needs_review=True)
+
+
+# Memory
+
+
+class _MemoryTest(TargetTest):
+    def __init__(self, task: Task) -> None:
+        self._task = task
+
+    def measure(self, trial: Trial, first: Pair) -> None:
+        self._result = measure_memory(self._task, trial)
+
+    def scored(self, right: TaskResult) -> TaskResult:
+        return _scored_for_memory(right, self._result)
+
+
+def measure_memory(task: Task, trial: Trial) -> MemoryResult:
+    """Measures a few rounds, after one whose tracing and compiling may need more for a moment."""
+    assert task.memory
+    case = task.memory.case
+    trial.pair(case, case["size"])
+    rounds = [trial.round(case, case["size"], for_memory=True) for _ in range(_MEMORY_ROUNDS)]
+    answer = [played.answer.peak for played in rounds if played.answer.peak]
+    baseline = [played.baseline.peak for played in rounds if played.baseline.peak]
+    return _memory_result(task, answer, baseline)
+
+
+def unmeasured_memory(task: Task) -> MemoryResult | None:
+    if task.memory is None:
+        return None
+    steps = (StepResult(mb, mb, points, Verdict.NOT_RUN) for mb, points in task.memory.steps)
+    return MemoryResult(tuple(steps))
+
+
+def _memory_result(task: Task, answer: Sequence[Peak], baseline: Sequence[Peak]) -> MemoryResult:
+    """Judges each limit: met if every round stays within it, and missed if none does."""
+    assert task.memory
+    low = min(peak.megabytes for peak in answer)
+    high = max(peak.megabytes + peak.unseen for peak in answer)
+
+    def verdict(limit: float) -> Verdict:
+        if high <= limit:
+            return Verdict.MET
+        return Verdict.MISSED if low > limit else Verdict.INCONCLUSIVE
+
+    return MemoryResult(
+        tuple(StepResult(mb, mb, points, verdict(mb)) for mb, points in task.memory.steps),
+        megabytes=statistics.median(peak.megabytes for peak in answer),
+        baseline_megabytes=statistics.median(peak.megabytes for peak in baseline),
+        peaks=tuple(peak.megabytes for peak in answer),
+        note=next((peak.note for peak in answer if peak.note), ""),
+    )
+
+
+def _scored_for_memory(right: TaskResult, memory: MemoryResult) -> TaskResult:
+    short = [step for step in memory.steps if step.verdict is not Verdict.MET]
+    peak = f"its peak of {memory.megabytes:.0f} MB"
+    limit = f"the limit of {(short or memory.steps[-1:])[0].target:g} MB"
+    score = right.max_score - sum(step.points for step in short)
+    result = replace(right, memory=memory, score=score, failure="", needs_review=False)
+    if not short:
+        return replace(result, message=f"Right, and {peak} is within {limit}.")
+    if all(step.verdict is Verdict.MISSED for step in short):
+        message = f"Right, but {peak} is above {limit}."
+        return replace(result, message=message, failure="too much memory")
+    message = f"Right, but the measurement can't tell whether it stays within {limit}."
+    return replace(result, message=message, needs_review=True)
+
+
+def beside_the_reference(result: TaskResult, reference: MemoryResult) -> TaskResult:
+    """Leaves each missed limit open that the reference doesn't meet on this machine either."""
+    assert result.memory
+    pairs = list(zip(result.memory.steps, reference.steps, strict=True))
+    unfair = [own for own, best in pairs if Verdict.MET not in (own.verdict, best.verdict)]
+    if not unfair:
+        return result
+    steps = tuple(
+        replace(step, verdict=Verdict.INCONCLUSIVE) if step in unfair else step for step, _ in pairs
+    )
+    note = (
+        f"On this machine the reference answer needs {max(reference.peaks):.0f} MB, so the limit "
+        f"of {unfair[0].target:g} MB may be unfair."
+    )
+    return _scored_for_memory(result, replace(result.memory, steps=steps, note=note))
