@@ -28,12 +28,15 @@ def require_extra(extra: str, *modules: str) -> None:
     file or the address that it came from may be gone.
     """
     missing = [module for module in modules if find_spec(module) is None]
-    if missing:
-        packages = " ".join(f'"{need}"' for need in requirements_of(extra))
-        raise InputError(
-            f"This needs the extra [{extra}]. Not installed: {', '.join(missing)}. "
-            f"To add the extra, run: pip install {packages}"
-        )
+    if not missing:
+        return
+    # A NumPy course's server needs no TensorFlow. An assignment that does asks for it by itself.
+    left_out = [] if extra in ("course", "colab", "tensorflow") else requirements_of("tensorflow")
+    packages = " ".join(f'"{need}"' for need in requirements_of(extra) if need not in left_out)
+    raise InputError(
+        f"This needs the extra [{extra}]. Not installed: {', '.join(missing)}. "
+        f"To add what it needs, run: pip install {packages}"
+    )
 
 
 def requirements_of(extra: str) -> list[str]:

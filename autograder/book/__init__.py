@@ -30,6 +30,8 @@ from autograder.book.numbers import (
     table,
     times,
 )
+from autograder.errors import require_extra
+from autograder.frameworks import FRAMEWORKS
 
 __all__ = [
     "WORKLOADS",
@@ -137,9 +139,10 @@ def _processor() -> str:
 
 def setup() -> None:
     """Import TensorFlow and Keras without their logs, seed them, and show hardware and versions."""
+    require_extra("course", "tensorflow", "keras", "matplotlib")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ["KERAS_BACKEND"] = "tensorflow"
     with _native_stderr_discarded():
+        FRAMEWORKS["tensorflow"].load()
         import keras
         import tensorflow as tf
 

@@ -77,6 +77,7 @@ WORKLOADS = {
 
 Result = TypeVar("Result")
 
+_ENVIRONMENT = {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONUTF8": "1"}
 _CALL = """
 
 import pathlib as _pathlib, pickle as _pickle
@@ -101,7 +102,7 @@ def in_fresh_process(
         done = subprocess.run(
             [sys.executable, "experiment.py"],
             cwd=folder,
-            env={**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONUTF8": "1", **(env or {})},
+            env={**os.environ, **_ENVIRONMENT, **(env or {})},
             capture_output=True,
             encoding="utf-8",
             errors="replace",

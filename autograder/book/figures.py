@@ -1,15 +1,14 @@
-"""Figures in the shared style, each with its alt text."""
+"""Figures in the shared style, each with its alt text.
+
+Matplotlib is imported late, so that `book.setup` can name the extra that brings it.
+"""
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import matplotlib.style
 from IPython.display import Image, display
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from autograder.book.numbers import duration, times
 from autograder.pages.style import STYLE
@@ -23,6 +22,9 @@ _PAGE_PIXELS = 640
 @contextmanager
 def figure(alt: str, *, height: float = 3.0, **subplots: Any) -> Iterator[Any]:
     """Yield axes, as `Figure.subplots(**subplots)` gives them, then show the figure."""
+    import matplotlib.style
+    from matplotlib.figure import Figure
+
     if not alt.strip():
         raise ValueError("a figure needs alt text that says what it shows")
     png = io.BytesIO()
@@ -34,12 +36,14 @@ def figure(alt: str, *, height: float = 3.0, **subplots: Any) -> Iterator[Any]:
 
 
 def intervals(
-    axes: Axes,
+    axes: Any,
     rows: Mapping[str, Comparison | Interval],
     label: str,
     colors: Sequence[str] | None = None,
 ) -> None:
     """One dot and 95% interval per row, on a log axis: speedups, or times in seconds."""
+    from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
     results = list(rows.values())
     are_speedups = isinstance(results[0], Comparison)
     for row, result in enumerate(results):

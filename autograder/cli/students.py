@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from autograder.cli.shared import Json, print_json, say
-from autograder.errors import InputError
+from autograder.errors import InputError, require_extra
 from autograder.results import QUEUED, Status, SubmissionResult, for_a_student, from_json
 from autograder.text import printable
 
@@ -18,6 +18,10 @@ def start(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
     for path, written in bundle.start(folder):
         print(f"{'wrote' if written else 'kept '} {path}")
+    try:
+        require_extra("course", "jupyterlab", "tensorflow")
+    except InputError as error:
+        say(f"You can't run them here yet. {error}")
     print(f'Open them with: jupyter lab "{folder}"')
 
 

@@ -1,14 +1,13 @@
 """What the engine needs to know of a framework. The defaults are right for NumPy."""
 
 import os
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module, metadata
 from typing import Any, ClassVar
 
-from autograder.errors import InputError
+from autograder.errors import InputError, requirements_of
 
 
 class Deferred:
@@ -26,13 +25,49 @@ class Deferred:
 
 
 def installed_version(package: str) -> str:
-    """Empty if the package is missing."""
+    """Return a package's version, or "" if it is missing."""
     found = (d for name in (package, f"{package}-cpu") for d in metadata.distributions(name=name))
     return next((distribution.version for distribution in found), "")
 
 
+def _brings(extra: str, needed: Mapping[str, str]) -> bool:
+    """Tell whether an extra installs all these packages, in these versions."""
+    from packaging.requirements import Requirement
+    from packaging.utils import canonicalize_name
+
+    offered = [Requirement(need) for need in ("numpy", *requirements_of(extra))]
+    for package, version in needed.items():
+        own = [need for need in offered if need.name == canonicalize_name(package)]
+        if not own or (version and not all(version in need.specifier for need in own)):
+            return False
+    return True
+
+
+def _import_keras(backend: str) -> None:
+    """Import Keras on this backend, and leave the user's own choice in the environment.
+
+    Keras reads the variable only as it is imported. One that is running is never switched.
+    """
+    theirs = os.environ.get("KERAS_BACKEND")
+    os.environ["KERAS_BACKEND"] = backend
+    try:
+        running = import_module("keras").backend.backend()
+    finally:
+        if theirs is None:
+            del os.environ["KERAS_BACKEND"]
+        else:
+            os.environ["KERAS_BACKEND"] = theirs
+    if running != backend:
+        raise InputError(
+            f"Keras is running on {running}, but this notebook needs {backend}. Restart the "
+            "kernel, and run the notebook's set-up cell before any cell that imports Keras."
+        )
+
+
 @dataclass(frozen=True)
 class Framework:
+    """The adapter for NumPy, and the base of the others."""
+
     with_keras: bool = False
     for_memory: bool = False
 
@@ -53,19 +88,27 @@ class Framework:
         return {package: installed_version(package) for package in self.packages}
 
     def require(self, wanted: Mapping[str, str]) -> None:
-        """Raises InputError unless it is installed, and so are the `wanted` versions."""
-        for package in sorted({*self.packages, *wanted}):
-            found, version = installed_version(package), wanted.get(package)
-            if not found or (version and not f"{found}.".startswith(f"{version}.")):
-                pin = f'"{package}=={version}.*"' if version else package
-                raise InputError(
-                    f"This assignment needs {package} {version or 'to be installed'}, but "
-                    f"{found or 'none'} is in use. Run `pip install {pin}`, and restart the "
-                    "kernel if you are in a notebook."
-                )
+        """Raise InputError unless it is installed, and so are the `wanted` versions."""
+        needed = dict.fromkeys(self.packages, "") | dict(wanted)
+        faults, pins = [], []
+        for package, version in sorted(needed.items()):
+            found = installed_version(package)
+            if found and (not version or f"{found}.".startswith(f"{version}.")):
+                continue
+            state = f"but {found} is in use" if found else "which is not installed"
+            faults.append(f"{package} {version}".strip() + f", {state}")
+            pins.append(f'"{package}=={version}.*"' if version else package)
+        if not faults:
+            return
+        extra = "course" if any(wanted.values()) else self.module
+        offer = f"Install the extra [{extra}], or run" if _brings(extra, needed) else "Run"
+        raise InputError(
+            f"This assignment needs {', and '.join(faults)}. {offer} "
+            f"`pip install {' '.join(pins)}`. If you are in a notebook, then restart the kernel."
+        )
 
     def environment(self) -> dict[str, str]:
-        """Variables that must be set before the import."""
+        """Variables for a process of our own. They must be set before the import."""
         return {"KERAS_BACKEND": self.module} if self.with_keras else {}
 
     def server_environment(self, gpu: bool) -> dict[str, str]:
@@ -78,15 +121,12 @@ class Framework:
         return returning if self.for_memory else {}
 
     def load(self) -> None:
-        """Imports it. This must not start a device or a thread, since a fork may follow."""
-        os.environ.update(self.environment())
+        """Import it. This must not start a device or a thread, since a fork may follow."""
         for package in self.packages:
-            import_module(package)
-        if self.with_keras and (backend := sys.modules["keras"].backend.backend()) != self.module:
-            raise InputError(
-                f"Keras is running on {backend}, but this task needs {self.module}. Set the "
-                f"environment variable KERAS_BACKEND to {self.module}, and restart the kernel."
-            )
+            if package == "keras":
+                _import_keras(self.module)
+            else:
+                import_module(package)
 
     def warm_up(self) -> None:
         """Work that every worker would repeat, done once before the fork."""

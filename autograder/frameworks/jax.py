@@ -1,5 +1,6 @@
 """The adapter for JAX."""
 
+import os
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -8,14 +9,20 @@ from autograder.frameworks.base import Deferred, Framework
 jax: Any = Deferred("jax")
 jnp: Any = Deferred("jax.numpy")
 
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+
 
 class Jax(Framework):
     module = "jax"
     uses_gpu = True
 
     def environment(self) -> dict[str, str]:
-        # By default JAX takes most of a card's memory at once, and two workers share the card.
-        return super().environment() | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        # By default JAX takes most of a card's memory at once, and two processes share the card.
+        return super().environment() | {_PREALLOCATE: "false"}
+
+    def load(self) -> None:
+        os.environ.setdefault(_PREALLOCATE, "false")  # JAX reads it later, as it starts a device.
+        super().load()
 
     def use_device(self, gpu: bool, threads: int) -> None:
         jax.config.update("jax_default_matmul_precision", "highest")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import autograder
 from autograder import bundled
-from autograder.errors import InputError
+from autograder.errors import InputError, requirements_of
 from autograder.files import write_atomically
 from autograder.notebooks.records import Notebook
 from autograder.tasks.build import leaks, students_files
@@ -30,8 +30,11 @@ requires-python = ">=3.11"
 dependencies = {dependencies}
 scripts = {{ autograder = "autograder.cli:main" }}
 
-[tool.hatch.build.targets.wheel]
-packages = ["autograder"]
+[project.optional-dependencies]
+{extras}
+
+[tool.hatch.build.targets.wheel.force-include]
+"{code}" = "autograder"
 """
 _README = """\
 Inside fit(): the assignments. You need Python 3.11 or later. The first time, run in this folder:
@@ -42,6 +45,7 @@ Inside fit(): the assignments. You need Python 3.11 or later. The first time, ru
 
 Then open the notebooks with `jupyter lab notebooks`. In later weeks, activate the same environment:
 you don't have to install again. Keep each notebook in its folder, with the files beside it.
+In Colab, install ./colab instead of ./package: it is the same, but leaves Colab's Jupyter alone.
 
 Run a notebook's check cells as you go, or all at once with `autograder check NOTEBOOK`.
 Hand in the .ipynb file: on your course's page, or with `autograder submit NOTEBOOK --to LINK`.
@@ -85,22 +89,39 @@ def _exercises(released: Released) -> dict[str, bytes]:
     return {name: content for files in own for name, content in files.items()}
 
 
+def _pyproject(released: Released, extras: Sequence[str], code: str) -> bytes:
+    """Describe a package that needs these extras, and all that the released assignments need."""
+    own = metadata.metadata("inside-fit")
+    needs = {need for need in own.get_all("Requires-Dist", []) if "extra ==" not in need}
+    needs.update(need for extra in extras for need in requirements_of(extra))
+    for folder, _ in released:
+        needs.update(name for task in folder.assignment.tasks for name in task.adapter.packages)
+        pins = folder.assignment.requires.items()
+        needs.update(f"{name}=={version}.*" if version else name for name, version in pins)
+    offered = (
+        f"{extra} = {json.dumps(requirements_of(extra))}"
+        for extra in own.get_all("Provides-Extra", [])
+    )
+    return _PYPROJECT.format(
+        version=own["Version"],
+        dependencies=json.dumps(sorted(needs)),
+        extras="\n".join(offered),
+        code=code,
+    ).encode()
+
+
 def package(released: Released) -> dict[str, bytes]:
-    """Made from the installed package, so it works without a checkout."""
-    files = files_in(Path(autograder.__file__).parent)
+    """Copy the installed package, so that no checkout is needed, with only these assignments.
+
+    It brings TensorFlow and JupyterLab, so that a student installs once for the whole course.
+    """
     engine = {
-        n: p
-        for n, p in files.items()
-        if not n.startswith(("bundled/book/", "bundled/exercises/", "bundled/solutions/"))
+        name: path
+        for name, path in files_in(Path(autograder.__file__).parent).items()
+        if not name.startswith(("bundled/book/", "bundled/exercises/", "bundled/solutions/"))
     }
-    needs = [need for need in metadata.requires("inside-fit") or () if "extra ==" not in need]
-    tasks = [task for folder, _ in released for task in folder.assignment.tasks]
-    needs += sorted({task.adapter.module for task in tasks} - {"numpy", "tensorflow"})
-    pins = (pin for folder, _ in released for pin in folder.assignment.requires.items())
-    needs += sorted({f"{name}=={version}.*" if version else name for name, version in pins})
-    text = _PYPROJECT.format(version=metadata.version("inside-fit"), dependencies=json.dumps(needs))
     return {
-        "pyproject.toml": text.encode(),
+        "pyproject.toml": _pyproject(released, ("tensorflow", "nbgrader"), "autograder"),
         **_under("autograder", read_files(engine)),
         **_under("autograder/bundled/exercises", _exercises(released)),
     }
@@ -109,7 +130,10 @@ def package(released: Released) -> dict[str, bytes]:
 def bundle_of(released: Released) -> bytes:
     if leaked := [leak for folder, _ in released if folder.private for leak in leaks(folder, {})]:
         raise InputError(" ".join(leaked))
-    files = {"README.txt": _README.encode()}
+    files = {
+        "README.txt": _README.encode(),
+        "colab/pyproject.toml": _pyproject(released, ("tensorflow",), "../package/autograder"),
+    }
     files |= _under("package", package(released)) | _under("notebooks", _exercises(released))
     return zipped(dict(sorted(_under("inside-fit", files).items())))
 

@@ -8,7 +8,6 @@ from urllib.parse import quote, urlsplit
 import nbformat
 from docutils import nodes
 from hatchling.builders.wheel import WheelBuilder
-from packaging.requirements import Requirement
 from sphinx.application import Sphinx
 from sphinx.errors import ConfigError
 from sphinx.util.docutils import SphinxDirective
@@ -16,17 +15,12 @@ from sphinx.util.docutils import SphinxDirective
 FOLDER = "_package"
 """install.js finds an address by this name, and replaces it with the one that the reader is at."""
 UNKNOWN_ADDRESS = "SITE_ADDRESS"
-_EXTRA = "course"
-_COLAB_LIST = "colab.txt"
-# Colab runs on its own old IPython and notebook server. nbgrader would replace both.
-_LEFT_TO_COLAB = {"ipython", "nbgrader", "traitlets"}
 _CELL = """\
 # Run this cell first: it installs all that this notebook needs. If it has installed
 # anything, restart the kernel (in Colab: the session) and go on with the next cell.
 # To open this file in Colab, choose File > Upload notebook there.
 {advice}if "google.colab" in str(get_ipython()):  # Colab must keep its own IPython.
-    %pip install --quiet --requirement "{folder}/{colab_list}"
-    %pip install --quiet --no-deps "{folder}/{wheel}"
+    %{in_colab}
 else:
     %{command}"""
 _ADVICE = f"# Where you see {UNKNOWN_ADDRESS}, put the address of the book's site.\n"
@@ -51,33 +45,31 @@ def site_address() -> str:
     return quote(address.rstrip("/"), safe=":/%[]")
 
 
-def command(address: str) -> str:
-    name = _builder().metadata.name
-    return f'pip install "{name}[{_EXTRA}] @ {address}/{FOLDER}/{_wheel_name()}"'
+def command(address: str, extra: str = "course") -> str:
+    """Word the command for an extra, or for the bare package if `extra` is empty."""
+    name = _builder().metadata.name + (f"[{extra}]" if extra else "")
+    return f'pip install "{name} @ {address}/{FOLDER}/{_wheel_name()}"'
 
 
 def install_cell(address: str) -> nbformat.NotebookNode:
     """It binds no name, so the grader never takes it for a student's work."""
     source = _CELL.format(
         advice=_ADVICE if address == UNKNOWN_ADDRESS else "",
-        folder=f"{address}/{FOLDER}",
-        colab_list=_COLAB_LIST,
-        wheel=_wheel_name(),
+        in_colab=command(address, "colab"),
         command=command(address),
     )
     return nbformat.v4.new_code_cell(source, id="install")
 
 
-def colab_requirements() -> list[str]:
-    project = _builder().metadata.core
-    needs = [*project.dependencies, *project.optional_dependencies[_EXTRA]]
-    by_name = {Requirement(need).name: need for need in needs}  # The extra's versions win.
-    return [need for name, need in by_name.items() if name not in _LEFT_TO_COLAB]
-
-
 class _Install(SphinxDirective):
+    """Shows the command for `course`. With the argument `bare`, it shows the one for no extra."""
+
+    optional_arguments = 1
+
     def run(self) -> list[nodes.Node]:
-        text = command(self.config.site_address)
+        if self.arguments not in ([], ["bare"]):
+            raise self.error("The only argument that `install` takes is `bare`.")
+        text = command(self.config.site_address, "" if self.arguments else "course")
         return [nodes.literal_block(text, text, language="text", classes=["install-command"])]
 
 
@@ -85,7 +77,6 @@ def _publish(app: Sphinx, error: Exception | None) -> None:
     folder = Path(app.outdir, FOLDER)
     folder.mkdir(exist_ok=True)
     list(_builder().build(directory=str(folder), versions=["standard"], clean=True))
-    (folder / _COLAB_LIST).write_text("\n".join([*colab_requirements(), ""]), encoding="utf-8")
 
 
 def register(app: Sphinx) -> None:

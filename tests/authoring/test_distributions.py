@@ -9,11 +9,14 @@ from pathlib import Path
 
 import pytest
 from packaging.metadata import Metadata
+from packaging.requirements import Requirement
 
 from autograder import bundled
 from tests.classroom import FIRST, STOCK, run
 
 pytestmark = pytest.mark.xdist_group("distributions")
+
+FOR_A_CLASS = {"tensorflow", "keras", "nbgrader", "matplotlib", "scipy"}
 
 
 @pytest.fixture(scope="module")
@@ -44,28 +47,44 @@ def test_nothing_private_is_shipped(built, pattern):
     assert {name.rpartition("/")[2] for name in marked} == {"template.jinja"}
 
 
-def test_only_the_course_demands_exact_versions(built):
+def test_each_extra_brings_what_its_users_need_and_only_the_course_pins_versions(built):
     files = contents(next(built.glob("*.whl")))
     metadata = next(data for name, data in files.items() if name.endswith("/METADATA"))
     needs = Metadata.from_email(metadata).requires_dist
 
+    def active(extra):
+        return [n for n in needs if not n.marker or n.marker.evaluate({"extra": extra})]
+
     def accepts(extra, package, version):
-        active = [n for n in needs if not n.marker or n.marker.evaluate({"extra": extra})]
-        return all(version in need.specifier for need in active if need.name == package)
+        return all(version in need.specifier for need in active(extra) if need.name == package)
+
+    def names(extra):
+        return {need.name for need in active(extra)}
 
     for package, older in (("tensorflow", "2.20.0"), ("keras", "3.12.0")):
-        assert accepts("", package, older) and not accepts("course", package, older)
+        assert accepts("server", package, older) and not accepts("course", package, older)
         assert all(
             accepts("course", package, f.assignment.requires[package]) for f in STOCK.values()
         )
+    assert not names("") & {"jax", "torch", *FOR_A_CLASS}
+    assert all(names(extra) >= FOR_A_CLASS for extra in ("course", "server", "cluster", "gpu"))
+    assert names("course") - names("colab") == {"jupyterlab", "nbgrader", "alembic", "sqlalchemy"}
+    assert accepts("colab", "ipython", "7.34.0") and accepts("colab", "traitlets", "5.7.1")
 
 
 def test_a_bundle_installs_the_versions_that_its_assignments_demand(built):
-    project = contents(built / "students.zip")["inside-fit/package/pyproject.toml"]
-    needs = tomllib.loads(project.decode())["project"]["dependencies"]
+    files = contents(built / "students.zip")
+    needs, in_colab = (
+        tomllib.loads(files[f"inside-fit/{name}/pyproject.toml"].decode())["project"][
+            "dependencies"
+        ]
+        for name in ("package", "colab")
+    )
     for package, version in STOCK[FIRST].assignment.requires.items():
         assert f"{package}=={version}.*" in needs
-    assert {"jax", "mlxtend"} <= set(needs)
+    assert {"jax", "mlxtend", *FOR_A_CLASS} <= {Requirement(need).name for need in needs}
+    left_out = {Requirement(need).name for need in set(needs) - set(in_colab)}
+    assert left_out == {"nbgrader", "alembic", "sqlalchemy"}
 
 
 @pytest.mark.course

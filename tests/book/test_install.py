@@ -32,7 +32,8 @@ def imported_by(file):
 
 def test_the_command_installs_all_that_the_notebooks_import_on_any_system():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    needs = [project["name"], *project["dependencies"], *project["optional-dependencies"]["course"]]
+    extras = project["optional-dependencies"]  # Those of `course` that Colab gets too.
+    needs = [*project["dependencies"], *extras["colab"], *extras["tensorflow"]]
     installed = {canonicalize_name(Requirement(need).name) for need in needs}
     provided = {"autograder", *sys.stdlib_module_names} | {
         module
@@ -73,7 +74,7 @@ book.setup()
 def test_a_build_that_is_told_its_address_writes_it_into_the_first_cell(monkeypatch):
     monkeypatch.setenv("SITE_URL", "https://example.org/my course/")
     cell = install.install_cell(install.site_address()).source
-    assert cell.count("https://example.org/my%20course/_package/") == 3
+    assert cell.count("https://example.org/my%20course/_package/") == 2
     assert install.UNKNOWN_ADDRESS not in cell
 
 

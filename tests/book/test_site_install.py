@@ -10,6 +10,7 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pytest
+from book_site.install import command
 from nbformat.v4 import new_code_cell
 
 from autograder.notebooks.records import grade_id
@@ -96,7 +97,9 @@ def test_the_landing_pages_command_is_all_that_a_reader_needs(tab, address, empt
 
 
 def test_in_colab_the_first_cell_leaves_ipython_alone(tab, address, empty):
-    empty.pip("install", *COLAB, "--requirement", f"{address}/_package/colab.txt")
+    # uv is quicker than the cell's pip, which then has the package itself left to install.
+    empty.pip("install", *COLAB, shlex.split(command(address, "colab"))[-1])
+    empty.pip("uninstall", "inside-fit")
     notebook = nbformat.read(download(tab, address, f"book/{FIRST}", "assignment", empty.folder), 4)
     notebook.cells.insert(
         0, new_code_cell("type(get_ipython()).__module__ = 'google.colab._shell'")
