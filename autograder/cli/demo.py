@@ -13,7 +13,7 @@ from autograder.course.settings import SETTINGS_FILE
 from autograder.errors import InputError, Say
 from autograder.files import write_atomically
 from autograder.lms.downloads.layouts import TIMESTAMP
-from autograder.server.links import Links, Person
+from autograder.server.links import LinkOwner, Links
 from autograder.tasks.catalog import Catalog, Folder, private_folders
 from autograder.tasks.plans import plan_assignment
 from autograder.tasks.samples import answered
@@ -100,7 +100,7 @@ def serve_sample_class(order: Order, port: int, say: Say) -> None:
         if due := course.settings.of(id).due:  # The sample class's deadline is a fixed date.
             days = max(0, (datetime.now(UTC) - due).days + 7)
             course.extend((_VISITOR, id), timedelta(days=days))
-    people = [Person("instructor", is_instructor=True), *map(Person, [_VISITOR, *students])]
+    people = [LinkOwner("instructor", is_instructor=True), *map(LinkOwner, [_VISITOR, *students])]
 
     def print_links(url: str) -> None:
         for person, link in zip(people, Links(order.course).issue(people, url), strict=True):

@@ -25,7 +25,7 @@ def invite(
     """Make a personal link for each student. Links that were made earlier keep working."""
     from autograder.course.directory import Course
     from autograder.server.invitations import invite_class
-    from autograder.server.links import Links, Person, base_address
+    from autograder.server.links import LinkOwner, Links, base_address
     from autograder.tasks.catalog import Catalog
 
     if not (roster or instructor):
@@ -38,7 +38,7 @@ def invite(
             say(f"Wrote {out}. Students: {count}. Send each their own link, then delete the file.")
         if instructor or not any(person.is_instructor for person in links.people()):
             name = instructor or "instructor"
-            (link,) = links.issue([Person(name, is_instructor=True)], url)
+            (link,) = links.issue([LinkOwner(name, is_instructor=True)], url)
             print(printable(f"The link of {name} opens all grades, and is shown only now: {link}"))
 
 

@@ -8,7 +8,6 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from autograder import limits
 from autograder.course import spellings
 from autograder.course.directory import Course
 from autograder.course.final import Final
@@ -68,7 +67,7 @@ _ACTIONS = {"pick": _pick, "mark": _mark, "extend": _extend, "regrade": _regrade
 
 
 async def decide(visit: Visit) -> Response:
-    sent = await visit.request.form(max_files=0, max_fields=20, max_part_size=limits.NOTE_BYTES)
+    sent = await visit.form()
     form = {name: str(value) for name, value in sent.items()}
     if not (action := _ACTIONS.get(form.get("do", ""))):
         raise not_found()

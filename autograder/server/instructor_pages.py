@@ -1,7 +1,7 @@
 """The instructor's pages. They only read: `decisions` has what their forms do."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -17,6 +17,7 @@ from autograder.pages.classroom import class_report
 from autograder.pages.likeness.flags import alike_page, gather
 from autograder.server import decisions
 from autograder.server.site import Visit, address, download, not_found
+from autograder.server.uploads import UploadRefused
 
 
 def _work_address(final: Final) -> str:
@@ -136,7 +137,11 @@ def students_file(visit: Visit) -> Response:
     raise not_found()
 
 
-PAGES = {
+def hand_in(visit: Visit) -> Response:
+    raise UploadRefused(403, "This is an instructor's link. Handing in needs a student's link.")
+
+
+PAGES: dict[tuple[str, str], Callable[[Visit], Any]] = {
     ("GET", ""): home,
     ("GET", "queue"): queue,
     ("GET", "report"): report,
@@ -145,4 +150,5 @@ PAGES = {
     ("GET", "work"): work,
     ("GET", "file"): students_file,
     ("POST", "decide"): decisions.decide,
+    ("POST", "submit"): hand_in,
 }

@@ -7,7 +7,7 @@ from autograder.course.directory import Course
 from autograder.errors import InputError
 from autograder.lms.class_list import enrol, read_roster
 from autograder.lms.spreadsheet import as_csv, as_text
-from autograder.server.links import Links, Person
+from autograder.server.links import LinkOwner, Links
 
 
 def invite_class(course: Course, roster: Path, url: str, out: Path) -> int:
@@ -23,7 +23,7 @@ def invite_class(course: Course, roster: Path, url: str, out: Path) -> int:
         raise InputError(f"Can't write {out}: {error.strerror}.") from None
     with open(file, "w", encoding="utf-8", newline="") as table:
         members = enrol(course, members)
-        people = [Person(own.student, own.name, own.lms_user_id) for own in members]
+        people = [LinkOwner(own.student, own.name, own.lms_user_id) for own in members]
         links = Links(course.path).issue(people, url)
         rows = [(m.student, m.name, m.email, link) for m, link in zip(members, links, strict=True)]
         table.write(

@@ -13,12 +13,11 @@ from pydantic import TypeAdapter
 
 from autograder.errors import InputError
 from autograder.files import write_atomically
-
-PREFIX = "/for"
+from autograder.student.link import PersonalLink
 
 
 @dataclass(frozen=True)
-class Person:
+class LinkOwner:
     id: str
     name: str = ""
     lms_id: str = ""
@@ -34,7 +33,7 @@ class Person:
 class _Stored:
     salt: str = field(default_factory=lambda: secrets.token_hex(16))
     """Keeps students from working out each other's pseudonyms."""
-    links: dict[str, Person] = field(default_factory=dict)
+    links: dict[str, LinkOwner] = field(default_factory=dict)
 
 
 _STORED = TypeAdapter(_Stored)
@@ -64,17 +63,17 @@ class Links:
         self._path, self._lock = course / "links.json", course / ".autograder" / "links.lock"
         self._cache: tuple[bytes, _Stored] = b"", _Stored()
 
-    def owner(self, token: str) -> Person | None:
+    def owner(self, token: str) -> LinkOwner | None:
         return self._read().links.get(_hashed(token))
 
-    def people(self) -> set[Person]:
+    def people(self) -> set[LinkOwner]:
         return set(self._read().links.values())
 
     @property
     def salt(self) -> str:
         return self._read().salt
 
-    def issue(self, people: Sequence[Person], url: str) -> list[str]:
+    def issue(self, people: Sequence[LinkOwner], url: str) -> list[str]:
         """A new link for each. Their earlier ones keep working."""
         tokens = [secrets.token_hex(16) for _ in people]
         with self._changing() as links:
@@ -82,7 +81,7 @@ class Links:
             for key, own in links.items():
                 links[key] = renewed.get((own.id, own.is_instructor), own)
             links.update(zip(map(_hashed, tokens), people, strict=True))
-        return [f"{url}{PREFIX}/{token}/" for token in tokens]
+        return [PersonalLink(url, token).text for token in tokens]
 
     def revoke(self, id: str, is_instructor: bool) -> int:
         """Returns how many links that person had."""
@@ -106,7 +105,7 @@ class Links:
         return self._cache[1]
 
     @contextmanager
-    def _changing(self) -> Iterator[dict[str, Person]]:
+    def _changing(self) -> Iterator[dict[str, LinkOwner]]:
         with FileLock(self._lock):
             stored = _Stored(self.salt, dict(self._read().links))
             yield stored.links

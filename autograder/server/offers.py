@@ -17,7 +17,7 @@ from autograder.course.history import History
 from autograder.course.settings import SETTINGS_FILE, AssignmentSettings, Settings
 from autograder.errors import InputError
 from autograder.notebooks.records import Handout
-from autograder.server.links import Person
+from autograder.server.links import LinkOwner
 from autograder.server.office import Office
 from autograder.tasks.bundle import bundle_of
 from autograder.tasks.catalog import Catalog
@@ -59,7 +59,7 @@ class Terms:
     def of(
         cls,
         offer: Offer,
-        person: Person,
+        person: LinkOwner,
         history: History,
         now: datetime,
         final: Final | None = None,

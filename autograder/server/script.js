@@ -9,6 +9,24 @@ for (const time of document.querySelectorAll("time")) {
   time.textContent = clock.format(new Date(time.dateTime));
 }
 
+// A link's secret follows the "#". It leaves the address bar, and goes to the server in a form.
+const signIn = document.querySelector("[data-sign-in]");
+function signInWithAddress() {
+  if (!location.hash) return;
+  signIn.elements.link.value = location.origin + location.pathname + location.hash;
+  history.replaceState(null, "", location.pathname);
+  signIn.submit();
+}
+if (signIn) {
+  signInWithAddress();
+  addEventListener("hashchange", signInWithAddress);
+}
+
+function ask(address) {
+  const key = document.querySelector("meta[name=form-key]").content;
+  return fetch(address, { headers: { "X-Form-Key": key } });
+}
+
 // `step` gives the seconds until its next turn. A server that restarts is waited for.
 async function repeat(step, seconds) {
   while (seconds) {
@@ -20,7 +38,9 @@ async function repeat(step, seconds) {
 const progress = document.querySelector("[data-status]");
 if (progress) {
   repeat(async () => {
-    const status = await (await fetch(progress.dataset.status)).json();
+    const reply = await ask(progress.dataset.status);
+    if (reply.status === 401) return location.reload();
+    const status = await reply.json();
     if (status.done) return location.reload();
     if (progress.textContent !== status.text) progress.textContent = status.text;
     return status.ask_again;
@@ -30,7 +50,7 @@ if (progress) {
 const queue = document.querySelector("[data-queue]");
 if (queue) {
   repeat(async () => {
-    const reply = await fetch("queue");
+    const reply = await ask("queue");
     if (reply.ok) queue.innerHTML = await reply.text();
     return 3;
   }, 3);

@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from autograder.errors import InputError, Say
 from autograder.server.apart import RunnersApart
+from autograder.server.connections import ImpatientProtocol, make_room
 from autograder.server.grader import Grader
 from autograder.server.links import Links
 from autograder.server.offers import Offers
@@ -64,8 +65,10 @@ def web_server(site: Site, listening: Listening) -> uvicorn.Server:
         raise InputError("HTTPS needs both --https-cert and --https-key.")
     config = uvicorn.Config(
         application(site),
-        access_log=False,  # Every address holds a link.
-        log_level="warning",
+        http=ImpatientProtocol,
+        backlog=min(2048, make_room() // 8),  # So many are accepted before any can be dropped.
+        access_log=False,  # The address of an older link holds its secret.
+        log_level="error",  # Below that, anybody could fill the log with malformed requests.
         lifespan="off",
         ws="none",
         server_header=False,

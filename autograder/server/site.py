@@ -1,5 +1,6 @@
 """What every page has: the server's parts, who is asking, and the templates."""
 
+import asyncio
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
@@ -8,16 +9,22 @@ from urllib.parse import quote, urlencode
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader
 from markupsafe import Markup
+from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from autograder import limits
 from autograder.pages.rendering import environment
 from autograder.server.grader import Grader
-from autograder.server.links import Links, Person
+from autograder.server.links import LinkOwner, Links
 from autograder.server.offers import Offers
 from autograder.server.office import Office
+from autograder.server.sessions import Session, refuse_other_sites
 from autograder.server.uploads import Uploads
+
+_FORM_SECONDS = 300
+_MOST_FIELDS = 1000
 
 
 @dataclass(frozen=True)
@@ -30,12 +37,33 @@ class Site:
 
 
 def address(page: str, **query: object) -> str:
-    """Relative, since all of a person's pages lie side by side under their link."""
+    """Relative, since all of a person's pages lie side by side in one folder."""
     return f"{page}?{urlencode(query)}" if query else page
 
 
 def not_found() -> HTTPException:
     return HTTPException(404, "There is no such page.")
+
+
+def wants_json(request: Request) -> bool:
+    return "application/json" in request.headers.get("accept", "")
+
+
+def declared_size(request: Request) -> int:
+    if "content-length" not in request.headers or "transfer-encoding" in request.headers:
+        raise HTTPException(411, "The request doesn't say how large it is.")
+    return int(request.headers["content-length"])
+
+
+async def read_form(request: Request, files: int = 0, size: int = limits.NOTE_BYTES) -> FormData:
+    """Reads a form with at most that many files and bytes."""
+    if declared_size(request) > size:
+        raise HTTPException(413, "The form is too large.")
+    try:
+        async with asyncio.timeout(_FORM_SECONDS):
+            return await request.form(max_files=files, max_fields=_MOST_FIELDS)
+    except TimeoutError:
+        raise HTTPException(408, "Sending took too long. Try it again.") from None
 
 
 def download(name: str, content: bytes) -> Response:
@@ -56,14 +84,26 @@ def _templates() -> Environment:
 @dataclass(frozen=True)
 class Visit:
     site: Site
-    person: Person
+    session: Session
     request: Request
+
+    @property
+    def person(self) -> LinkOwner:
+        return self.session.person
+
+    async def form(self, files: int = 0, size: int = limits.NOTE_BYTES) -> FormData:
+        """Reads the form, and refuses it unless one of our own pages sent it."""
+        refuse_other_sites(self.request)
+        form = await read_form(self.request, files, size)
+        self.session.check_form_key(form.get("form_key"))
+        return form
 
     def asked(self, name: str) -> str:
         return self.request.query_params.get(name, "")
 
     def page(self, template: str, status: int = 200, **values: Any) -> Response:
-        return HTMLResponse(render(template, person=self.person, when=self._when, **values), status)
+        values |= {"session": self.session, "person": self.person, "when": self._when}
+        return HTMLResponse(render(template, **values), status)
 
     def redirect(self, page: str, **query: object) -> Response:
         return RedirectResponse(address(page, **query), 303)

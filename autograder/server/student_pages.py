@@ -1,10 +1,10 @@
 """A student's pages. The link says who they are, and no address names another student."""
 
-import asyncio
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 import anyio
 from starlette.datastructures import FormData, UploadFile
@@ -20,11 +20,10 @@ from autograder.server import attempts
 from autograder.server.leaderboard import boards_in, pseudonym
 from autograder.server.offers import Offer, Terms
 from autograder.server.queue import name_of
-from autograder.server.site import Visit, address, download, not_found
-from autograder.server.uploads import Refused, refusing_when_the_disk_fails
+from autograder.server.site import Visit, address, declared_size, download, not_found, wants_json
+from autograder.server.uploads import UploadRefused, refusing_when_the_disk_fails
 
 _FORM_BYTES = 64 * 1024
-_UPLOAD_SECONDS = 300
 _MOST_AT_ONCE = 4
 _sending: Counter[str] = Counter()
 _reading = anyio.CapacityLimiter(2)
@@ -134,17 +133,16 @@ def leaderboard(visit: Visit) -> Response:
 async def hand_in(visit: Visit) -> Response:
     """The time of receipt is when the last byte has come, so a slow upload holds no place."""
     request, student = visit.request, visit.person.id
-    if "content-length" not in request.headers or "transfer-encoding" in request.headers:
-        raise Refused(411, "The upload doesn't say how large it is.")
-    if (size := int(request.headers["content-length"])) > limits.UPLOAD_BYTES + _FORM_BYTES:
+    size = declared_size(request)
+    if size > limits.UPLOAD_BYTES + _FORM_BYTES:
         cause = too_large(size, limits.UPLOAD_BYTES)
-        raise Refused(413, f"The upload {cause}. Clear the notebook's outputs, and save it.")
+        raise UploadRefused(413, f"The upload {cause}. Clear the notebook's outputs, and save it.")
     if _sending[student] >= _MOST_AT_ONCE:
-        raise Refused(429, "Your other uploads have not finished. Wait for them.")
+        raise UploadRefused(429, "Your other uploads have not finished. Wait for them.")
     _sending[student] += 1
     try:
-        with refusing_when_the_disk_fails():
-            form = await _form(visit)
+        with refusing_when_the_disk_fails(visit.site.office.say):
+            form = await _form(visit, size)
         now, chosen = datetime.now(UTC), form.multi_items()
         files = [
             (f.filename, f.file) for _, f in chosen if isinstance(f, UploadFile) and f.filename
@@ -157,24 +155,21 @@ async def hand_in(visit: Visit) -> Response:
         _sending[student] -= 1
         await request.close()
     query = {"assignment": assignment, "id": received.receipt}
-    if "application/json" not in request.headers.get("accept", ""):
+    if not wants_json(request):
         return visit.redirect("attempt", **query)
     pages = {page: address(page, **query) for page in ("status", "result")}
     receipt = {"student": student, "assignment": assignment, "receipt": received.receipt}
     return JSONResponse({**receipt, "time": now.isoformat(), **pages}, 201)
 
 
-async def _form(visit: Visit) -> FormData:
+async def _form(visit: Visit, size: int) -> FormData:
     try:
-        async with asyncio.timeout(_UPLOAD_SECONDS):
-            return await visit.request.form(max_files=limits.UPLOAD_FILES, max_fields=10)
-    except TimeoutError:
-        raise Refused(408, "The upload took too long. Try it again.") from None
+        return await visit.form(limits.UPLOAD_FILES, size)
     except HTTPException as error:
-        raise Refused(error.status_code, error.detail) from None
+        raise UploadRefused(error.status_code, error.detail) from None
 
 
-PAGES = {
+PAGES: dict[tuple[str, str], Callable[[Visit], Any]] = {
     ("GET", ""): home,
     ("GET", "assignment"): assignment,
     ("GET", "download"): handout,

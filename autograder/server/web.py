@@ -1,29 +1,30 @@
-"""The web application: who may ask for what, and what every reply carries.
+"""The web application: its routes, its errors, and what every reply carries.
 
-A link is the only credential, and there is no cookie. So another site can't send a request in
-someone's name without knowing the link.
+Every address that it writes is relative, and it accepts any path before its own. So a proxy may
+serve it under a prefix, and may keep that prefix or strip it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable
 from importlib import resources
 from inspect import iscoroutinefunction
-from typing import Any
-from urllib.parse import urlsplit
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
-from starlette.routing import Route
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.routing import BaseRoute, Mount, Route, Router
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from autograder.errors import InputError
 from autograder.server import instructor_pages, student_pages
-from autograder.server.links import PREFIX, Person
-from autograder.server.site import Site, Visit, not_found, render
-from autograder.server.uploads import Refused
+from autograder.server.sessions import Sessions, SignInNeeded, refuse_other_sites, sign_out
+from autograder.server.site import Site, Visit, not_found, read_form, render, wants_json
+from autograder.student.link import PersonalLink
 
-HEADERS = {
+_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; script-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
@@ -31,70 +32,138 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Robots-Tag": "noindex",
 }
-_NO_LINK = (
-    "This address is not a personal link of this course. Copy your whole link again. If it has "
-    "been revoked, ask your instructor for a new one."
-)
-
-
-def _is_cross_site(request: Request) -> bool:
-    if site := request.headers.get("sec-fetch-site"):
-        return site not in ("same-origin", "none")
-    # Over plain HTTP a browser sends only Origin, and for our own forms that is "null".
-    origin = request.headers.get("origin", "null")
-    return origin != "null" and urlsplit(origin).netloc != request.headers.get("host")
-
-
-def _problem(request: Request, status: int, text: str, person: Person | None) -> Response:
-    if "application/json" in request.headers.get("accept", ""):
-        return JSONResponse({"error": text}, status)
-    return HTMLResponse(render("problem.html", text=text, person=person), status)
-
-
-async def _page(visit: Visit) -> Response:
-    request = visit.request
-    role = instructor_pages if visit.person.is_instructor else student_pages
-    pages: Mapping[tuple[str, str], Callable[[Visit], Any]] = role.PAGES
-    method, name = request.method.replace("HEAD", "GET"), request.path_params.get("page")
-    if name is None:
-        return RedirectResponse(f"{request.path_params['token']}/")
-    if method != "GET" and _is_cross_site(request):
-        raise HTTPException(403, "This form came from another site, so it was refused.")
-    if name == "script.js":
-        script = resources.files(__package__).joinpath(name).read_bytes()
-        return Response(script, media_type="text/javascript")
-    if name == "submit" and visit.person.is_instructor:
-        raise Refused(403, "This is an instructor's link. Handing in needs a student's link.")
-    if not (page := pages.get((method, name))):
-        raise not_found()
-    return await (page(visit) if iscoroutinefunction(page) else run_in_threadpool(page, visit))
+_SUBMITS_PAGES = ("/submit", "/status", "/result")
 
 
 def application(site: Site) -> Starlette:
+    sessions = Sessions(site.links)
+    by_anyone = [
+        Route("/script.js", _script),
+        Route("/sign-in", _sign_in, methods=["POST"]),
+    ]
+    pages = [
+        Route(f"/{name}", _endpoint(method, name), methods=[method])
+        for method, name in student_pages.PAGES | instructor_pages.PAGES
+    ]
+    under_for = [
+        *by_anyone,
+        Route("/", _sign_in_page),
+        # A student's installed `submit` may still put the secret into the address.
+        *(
+            Route(f"/{{secret}}{page.path}", page.endpoint, methods=page.methods)
+            for page in pages
+            if page.path in _SUBMITS_PAGES
+        ),
+        Route("/{secret}", sessions.leave_address_with_secret),
+        Route("/{secret}/{page:path}", sessions.leave_address_with_secret),
+    ]
+    under_as = [
+        *by_anyone,
+        Route("/sign-in", sessions.redeem_ticket),
+        Route("/sign-out", _sign_out, methods=["POST"]),
+        *pages,
+    ]
+    routes: list[BaseRoute] = []
+    # Starlette's redirect for a missing slash is absolute, so it would lose a stripped prefix.
+    for prefix in ("/{prefix:path}", ""):
+        routes += [
+            Mount(prefix + "/as/{folder:str}", Router(under_as, redirect_slashes=False)),
+            Mount(prefix + "/for", Router(under_for, redirect_slashes=False)),
+        ]
+    app = Starlette(
+        routes=routes,
+        middleware=[Middleware(_with_headers)],
+        exception_handlers={
+            HTTPException: _refusal,
+            InputError: _fault,
+            ClientDisconnect: lambda *_: Response(status_code=400),
+        },
+    )
+    app.router.redirect_slashes = False
+    app.state.site, app.state.sessions = site, sessions
+    return app
+
+
+def _with_headers(app: ASGIApp) -> ASGIApp:
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                if any(name == b"sec-fetch-mode" for name, _ in scope["headers"]):
+                    # A neighbour's script can't read a page that it opens. Only a browser that
+                    # trusts the connection sends that header and accepts this one.
+                    headers["Cross-Origin-Opener-Policy"] = "noopener-allow-popups"
+            await send(message)
+
+        await app(scope, receive, send_with_headers)
+
+    return answer
+
+
+async def _visit(request: Request) -> Visit:
+    session = await run_in_threadpool(request.app.state.sessions.identify, request)
+    request.state.session = session
+    return Visit(request.app.state.site, session, request)
+
+
+def _endpoint(method: str, name: str) -> Callable[[Request], Awaitable[Response]]:
+    """Makes the endpoint that shows the student's or the instructor's page of that name."""
+
     async def answer(request: Request) -> Response:
-        person = None
-        try:
-            if not (person := site.links.owner(request.path_params.get("token", ""))):
-                raise HTTPException(404, _NO_LINK)
-            return await _page(Visit(site, person, request))
-        except HTTPException as error:
-            return _problem(request, error.status_code, error.detail, person)
-        except Refused as error:
-            if error.status == 507:
-                site.office.say(f"Warning: an upload was refused. {error.__cause__}")
-            return _problem(request, error.status, str(error), person)
-        except InputError as error:
-            if person and person.is_instructor:
-                return _problem(request, 503, str(error), person)
-            site.office.say(f"Warning: {error}")  # It may name what a student must not know.
-            return _problem(request, 503, "The server has a problem. Tell your instructor.", person)
-        except ClientDisconnect:
-            return Response(status_code=400)
+        visit = await _visit(request)
+        role = instructor_pages if visit.person.is_instructor else student_pages
+        page = role.PAGES.get((method, name))
+        if page is None:
+            raise not_found()
+        return await (page(visit) if iscoroutinefunction(page) else run_in_threadpool(page, visit))
 
-    async def with_headers(request: Request) -> Response:
-        response = await answer(request)
-        response.headers.update(HEADERS)
-        return response
+    return answer
 
-    paths = (PREFIX + "/{token}/{page:path}", PREFIX + "/{token}", "/{anything:path}")
-    return Starlette(routes=[Route(path, with_headers, methods=["GET", "POST"]) for path in paths])
+
+def _script(request: Request) -> Response:
+    script = resources.files(__package__).joinpath("script.js").read_bytes()
+    return Response(script, media_type="text/javascript")
+
+
+def _sign_in_page(request: Request) -> Response:
+    return HTMLResponse(render("problem.html", session=None, text="", next_page=""))
+
+
+async def _sign_in(request: Request) -> Response:
+    refuse_other_sites(request)
+    link = PersonalLink.read(str((await read_form(request)).get("link", "")))
+    if link is None:
+        raise SignInNeeded("That is not a complete personal link. Copy it again.")
+    return await run_in_threadpool(request.app.state.sessions.sign_in, request, link.secret)
+
+
+async def _sign_out(request: Request) -> Response:
+    await (await _visit(request)).form()
+    return sign_out()
+
+
+def _refusal(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    session, text, next_page = getattr(request.state, "session", None), error.detail, None
+    if isinstance(error, SignInNeeded):
+        page, query = request.scope["path"].rpartition("/")[2], request.scope["query_string"]
+        is_page = request.method == "GET" and "folder" in request.path_params
+        next_page = f"{page}?{query.decode('latin-1')}".rstrip("?") if is_page else ""
+    if "secret" in request.path_params:  # No form or link may lead on from this address.
+        session = next_page = None
+    if error.status_code == 404:
+        text = "There is no such page." if session else "Open your whole personal link."
+    if wants_json(request):
+        answer = {"error": text or "Open your personal link again."}
+        return JSONResponse(answer, error.status_code, error.headers)
+    page = render("problem.html", session=session, text=text, next_page=next_page)
+    return HTMLResponse(page, error.status_code, error.headers)
+
+
+def _fault(request: Request, error: Exception) -> Response:
+    session = getattr(request.state, "session", None)
+    if session and session.person.is_instructor:
+        return _refusal(request, HTTPException(503, str(error)))
+    request.app.state.site.office.say(f"Warning: {error}")  # It may name what students can't know.
+    return _refusal(request, HTTPException(503, "The server has a problem. Tell your instructor."))

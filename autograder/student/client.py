@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote_plus, urlencode, urlsplit
 
 import requests
 import typer
@@ -17,9 +17,9 @@ from autograder.errors import InputError, Say
 from autograder.files import read_bytes, too_large
 from autograder.pages.wording import points
 from autograder.results import QUEUED, Status, SubmissionResult, for_a_student
+from autograder.student.link import PersonalLink, folder_in, folder_of
 
 _MOST_MISSES = 240
-_LINK = re.compile(r"(https?://[^\s/?#@]+(?:/[^\s?#]*)?/for/[0-9a-f]{32})(?:[/?#.,]\S*)?")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -31,27 +31,44 @@ def _memo() -> Path:
     return Path(typer.get_app_dir("inside-fit"), "link")
 
 
-def _link(given: str | None) -> str:
-    """The address of any of the student's pages will do."""
-    if given is None and not _memo().exists():
-        raise InputError(
-            "The first time, give your personal link: `--to LINK` in a terminal, or `to=` in a "
-            "notebook. Your instructor sends it to you."
+def _link(given: str | None) -> PersonalLink:
+    """Reads the link. A page's address holds no secret, so it stands for the remembered link."""
+    remembered = PersonalLink.read(_memo().read_text()) if _memo().exists() else None
+    if given is None:
+        link = remembered
+        lack = "The first time, give your personal link"
+    elif folder_in(given):
+        link = (
+            remembered if remembered and folder_of(remembered.secret) == folder_in(given) else None
         )
-    if not (found := _LINK.fullmatch((given or _memo().read_text()).strip(" \t\r\n\xa0<>\"'“”"))):
+        lack = "A page's address works only after you have given the personal link that opened it"
+    else:
+        link = PersonalLink.read(given)
+        lack = "That is not a complete personal link, which ends in 32 letters and digits. Copy it"
+    if link is None:
         raise InputError(
-            "That is not a complete personal link. It starts with http, and has 32 letters and "
-            "digits after /for/. Copy it again."
+            f"{lack}: `--to LINK` in a terminal, or `to=` in a notebook. Your instructor sends it."
         )
-    return f"{found[1]}/"
+    return link
 
 
-def _ask(link: str, page: str, files: Any = None) -> Any:
-    host = link.split("/")[2]
+def _assignment_in(address: str) -> str:
+    """Finds the assignment whose page this is, if any."""
+    found = re.search(r"[?&]assignment=([^&#\s<>\"'“”]+)", address)
+    return unquote_plus(found[1].rstrip(".,")) if found else ""
+
+
+def _ask(link: PersonalLink, page: str, files: Any = None) -> Any:
+    def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Bearer {link.secret}"
+        return request
+
+    host = link.server.split("/")[2]
     try:
         reply = requests.request(
             "POST" if files else "GET",
-            link + page,
+            link.pages + page,
+            auth=sign,  # As a plain header, an entry in ~/.netrc would replace it.
             files=files,
             headers={"Accept": "application/json"},
             timeout=(15, 300 if files else 30),
@@ -85,10 +102,10 @@ def _contents(paths: Sequence[Path]) -> list[tuple[str, tuple[str, bytes]]]:
 def hand_in(paths: Sequence[Path], to: str | None, wait: bool, say: Say) -> dict[str, Any]:
     """The attempt's JSON document. Raises InputError only if there is no receipt."""
     link, files = _link(to), _contents(paths)
-    if link.startswith("http:") and urlsplit(link).hostname not in _LOOPBACK:
+    if link.server.startswith("http:") and urlsplit(link.server).hostname not in _LOOPBACK:
         say("Warning: this link has no https, so others on the network can read it.")
     try:
-        receipt = _ask(link, "submit", files)
+        receipt = _ask(link, f"submit?{urlencode({'assignment': _assignment_in(to or '')})}", files)
     except _NoAnswer as error:
         raise InputError(f"{error} You have no receipt, so hand in again.") from None
     when = f"{datetime.fromisoformat(receipt['time']).astimezone():%Y-%m-%d %H:%M:%S %Z}"
@@ -98,7 +115,7 @@ def hand_in(paths: Sequence[Path], to: str | None, wait: bool, say: Say) -> dict
         with suppress(OSError):  # Then they give the link again next time.
             _memo().parent.mkdir(parents=True, exist_ok=True)
             _memo().touch(0o600)
-            _memo().write_text(link)
+            _memo().write_text(link.text)
     try:
         if wait:
             _wait(link, receipt["status"], say)
@@ -113,7 +130,7 @@ def hand_in(paths: Sequence[Path], to: str | None, wait: bool, say: Say) -> dict
     return document
 
 
-def _wait(link: str, page: str, say: Say) -> None:
+def _wait(link: PersonalLink, page: str, say: Say) -> None:
     said, misses = "", 0
     while misses < _MOST_MISSES:
         try:

@@ -12,6 +12,7 @@ import pytest
 import requests
 from bs4 import BeautifulSoup
 
+from autograder.student.link import PersonalLink
 from tests.classroom import call, command, eventually
 
 ROSTER = "id,first_name,last_name\nann,Ann,Lee\nbob,Bob,Ray\ncy,Cy,Ng\n"
@@ -54,8 +55,14 @@ class Hosted:
     def link(self, who):
         return self.links[who].replace(URL, self.url)
 
+    def pages(self, who):
+        return PersonalLink.read(self.link(who)).pages
+
+    def bearer(self, who):
+        return {"Authorization": f"Bearer {self.links[who][-32:]}"}
+
     def get(self, who, page="", **query):
-        return requests.get(self.link(who) + page, query)
+        return requests.get(self.pages(who) + page, query, headers=self.bearer(who))
 
     def text(self, who, page="", **query):
         reply = self.get(who, page, **query)
@@ -65,7 +72,12 @@ class Hosted:
     def post(self, who, notebook, name="work.ipynb", headers=JSON, **query):
         content = notebook if isinstance(notebook, str | bytes) else nbformat.writes(notebook)
         files = {"file": (name, content)}
-        return requests.post(self.link(who) + "submit", params=query, files=files, headers=headers)
+        return requests.post(
+            self.pages(who) + "submit",
+            params=query,
+            files=files,
+            headers=headers | self.bearer(who),
+        )
 
     def send(self, who, *points, **options):
         reply = self.post(who, self.term.notebook(*points, **options))
@@ -84,7 +96,12 @@ class Hosted:
 
     def decide(self, student, do, **form):
         query = {"student": student, "assignment": "week-1"}
-        return requests.post(self.link("instructor") + "decide", form | {"do": do}, params=query)
+        return requests.post(
+            self.pages("instructor") + "decide",
+            form | {"do": do},
+            params=query,
+            headers=self.bearer("instructor"),
+        )
 
     def submit(self, notebook, *options, status=0):
         done = call("submit", self.term.write("mine.ipynb", notebook), *options)
@@ -110,7 +127,7 @@ def hosted(term, monkeypatch):
     log = term.root / "server.log"
     said = log.read_text() if log.exists() else ""
     assert "Traceback" not in said, said
-    tokens = [link.split("/")[-2] for link in made.links.values()]
+    tokens = [link[-32:] for link in made.links.values()]
     stored = b"".join(path.read_bytes() for path in term.course.rglob("*") if path.is_file())
     assert not any(token in said or token.encode() in stored for token in tokens)
 

@@ -1,5 +1,6 @@
 """`autograder`, with runners that give an answer the points it states. A file `hold` stops them."""
 
+import os
 import threading
 import time
 from concurrent.futures import Future
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from autograder.cli import main
 from autograder.results import Runner, SpeedResult, Verdict
-from autograder.server import grader, serving
+from autograder.server import connections, grader, serving
 from tests.term import Stated
 
 HOLD, ORDER = Path("hold").resolve(), Path("order").resolve()
@@ -47,4 +48,5 @@ class Held(Stated):
 
 if __name__ == "__main__":
     serving.RunnersApart, grader.RETRY_SECONDS = Held, 0.2
+    connections.QUIET_SECONDS = float(os.environ.get("QUIET_SECONDS", connections.QUIET_SECONDS))
     main()

@@ -5,6 +5,7 @@ import http.client
 import io
 import os
 import random
+import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -19,9 +20,9 @@ import requests
 
 from autograder.course.directory import Course
 from autograder.server import instructor_pages, student_pages
-from autograder.server.links import Person
+from autograder.server.links import LinkOwner
 from autograder.server.serving import open_site
-from autograder.server.uploads import Refused
+from autograder.server.uploads import UploadRefused
 from autograder.workflows.orders import Order
 from tests.classroom import command, eventually, listening
 from tests.server.hosting import JSON
@@ -40,12 +41,17 @@ def test_a_student_sees_nothing_of_others_or_of_the_instructors(server):
             reply = server.get("bob", page, **query)
             assert not any(s in reply.text for s in ("ANNS", "Ann Lee", "HIDDEN", seed, '"ann"'))
             assert reply.headers["Referrer-Policy"] == "no-referrer"
-            assert reply.status_code in (200, 404)
+            assert reply.status_code in (200, 404, 405)
     own = {"id": bobs["receipt"], **WEEK}
     assert server.get("bob", "file", name="week-1.ipynb", **own).json()["cells"]
     assert server.get("bob", "file", name="../result-1.json", **own).status_code == 404
     form = {"do": "extend", "extension": "9 days"}
-    reply = requests.post(server.link("bob") + "decide", form, params={"student": "bob", **WEEK})
+    reply = requests.post(
+        server.pages("bob") + "decide",
+        form,
+        params={"student": "bob", **WEEK},
+        headers=server.bearer("bob"),
+    )
     assert reply.status_code == requests.get(server.url).status_code == 404
     assert [address.ip for address in listening(server.process.pid)] == ["127.0.0.1"]
 
@@ -75,7 +81,7 @@ def test_students_text_stays_text(server):
 
 
 def test_an_oversized_upload_is_refused_before_it_is_sent(server):
-    link = urlsplit(server.link("ann"))
+    link = urlsplit(server.pages("ann"))
     for header, status in {
         ("Content-Length", 10**10): 413,
         ("Transfer-Encoding", "chunked"): 411,
@@ -83,6 +89,7 @@ def test_an_oversized_upload_is_refused_before_it_is_sent(server):
         connection = http.client.HTTPConnection(link.netloc, timeout=60)
         connection.putrequest("POST", f"{link.path}submit")
         connection.putheader(*header)
+        connection.putheader(*server.bearer("ann").popitem())
         connection.endheaders()
         assert connection.getresponse().status == status
     for data, kind in [
@@ -90,7 +97,11 @@ def test_an_oversized_upload_is_refused_before_it_is_sent(server):
         ("x", "multipart/form-data; boundary=b"),
         ("", ""),
     ]:
-        reply = requests.post(server.link("ann") + "submit", data, headers={"Content-Type": kind})
+        reply = requests.post(
+            server.pages("ann") + "submit",
+            data,
+            headers={"Content-Type": kind} | server.bearer("ann"),
+        )
         assert reply.status_code in (400, 422)
 
 
@@ -175,8 +186,8 @@ def test_a_full_disk_refuses_the_upload_and_leaves_nothing(hosted, monkeypatch):
     files = [("a.ipynb", io.BytesIO(nbformat.writes(term.notebook()).encode()))]
     with open_site(Order(None, term.course, term.root / "solutions"), print) as site:
         monkeypatch.setattr(os, "fsync", full)
-        with pytest.raises(Refused, match=r"disk is full.*Nothing was handed in"):
-            site.uploads.take(Person("ann"), files, "", datetime.now(UTC))
+        with pytest.raises(UploadRefused, match=r"disk is full.*Nothing was handed in"):
+            site.uploads.take(LinkOwner("ann"), files, "", datetime.now(UTC))
     assert not any((term.course / "incoming").iterdir()) and not site.grader.queue.waiting()
 
 
@@ -237,3 +248,32 @@ def test_https(hosted, monkeypatch):
     assert "can't be trusted" in server.submit(server.term.notebook(), *to, status=2).stderr
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(server.term.root / "cert.pem"))
     assert server.submit(server.term.notebook(), *to, "--json").own["score"] == 10
+
+
+def test_quiet_connections_are_closed_and_never_keep_an_upload_out(hosted, monkeypatch):
+    def connect(sent=b""):
+        connection = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 60))
+        connection.sendall(sent)
+        return connection
+
+    def is_closed(connection):
+        with suppress(ConnectionResetError):
+            while connection.recv(65536):
+                pass
+        return True
+
+    with ExitStack() as stack:
+        server = hosted.start(before=("prlimit", "--nofile=256"))
+        first, *_ = [connect() for _ in range(300)]
+        assert server.graded("ann")["score"] == 10 and is_closed(first)
+        server.stop()
+        assert "Too many open files" not in (server.term.root / "server.log").read_text()
+
+        monkeypatch.setenv("QUIET_SECONDS", "0.5")
+        server.start()
+        path, bearer = urlsplit(server.pages("ann")).path, server.bearer("ann")["Authorization"]
+        head = f"POST {path}submit HTTP/1.1\r\nHost: a\r\nAuthorization: {bearer}\r\n"
+        form = "Content-Type: multipart/form-data; boundary=b\r\nContent-Length: 900\r\n\r\n--b"
+        quiet = [connect(sent.encode()) for sent in ("", head, *[head + form] * 4)]
+        assert all(map(is_closed, quiet))
+        assert server.graded("ann", 1)["attempt"] == 2

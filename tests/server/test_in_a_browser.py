@@ -32,6 +32,10 @@ def open_link(browser, server):
         tab.on("request", note)
         tab.fits = lambda: measure(tab)
         tab.goto(server.link(who))
+        if not options.get("java_script_enabled", True):
+            tab.get_by_label("Your personal link").fill(server.link(who))
+            tab.get_by_role("button", name="Sign in").click()
+        tab.wait_for_url(server.pages(who))
         return tab
 
     yield opened

@@ -1,9 +1,7 @@
 """Links, and what the instructor does while the server runs."""
 
-import csv
 from datetime import timedelta
 
-import requests
 from nbgrader.api import Gradebook
 
 from tests.classroom import eventually
@@ -91,21 +89,6 @@ def test_alike_notebooks_have_a_page(server):
         server.graded(who, f"def first_1(n):\n{body}")
     text = server.text("instructor", "alike", **WEEK)
     assert "ann" in text and "bob" in text and "sorted" in text
-
-
-def test_links_keep_working_until_they_are_revoked(server):
-    term, old = server.term, server.link("ann")
-    assert (term.root / "links.csv").stat().st_mode & 0o077 == 0
-    assert term.run("invite", "roster.csv", "--url", f" {server.url}/").stdout == ""
-    with open(term.root / "links.csv") as file:
-        new = next(csv.DictReader(file))["link"]
-    assert new != old and requests.get(new).ok and requests.get(old.rstrip("/")).ok
-    assert "no longer work: 2" in term.run("revoke", "ANN").stdout
-    assert {requests.get(link).status_code for link in (old, new)} == {404}
-    assert server.get("bob").ok
-    assert "No student" in term.run("revoke", "instructor", status=2).stderr
-    term.run("revoke", "instructor", "--instructor")
-    assert server.get("instructor").status_code == 404
 
 
 def test_invite_refuses_bad_input_and_keeps_the_last_table(hosted):

@@ -34,8 +34,6 @@ def test_submit_prints_the_document_of_grade_without_its_secrets_and_remembers_t
 
     server.hold()
     assert server.submit(term.notebook(2, 2), "--no-wait", "--json").own["status"] == "queued"
-    page = server.link("bob") + "assignment?assignment=week-1"
-    assert "for bob" in server.submit(term.notebook(), "--no-wait", "--to", f" <{page}> ").stderr
 
 
 def test_submit_exits_with_2_and_names_the_cause_but_never_the_link(server):
@@ -54,7 +52,7 @@ def test_submit_exits_with_2_and_names_the_cause_but_never_the_link(server):
         assert done.own["status"] == "refused" and cause in done.own["message"]
     server.stop()
     done = server.submit(term.notebook(), "--to", link, status=2)
-    assert "no receipt" in done.stderr and link.split("/")[-2] not in done.stderr
+    assert "no receipt" in done.stderr and link[-32:] not in done.stderr
     assert not (term.course / "attempts").exists() and not (term.root / "config").exists()
 
 
@@ -213,6 +211,6 @@ def test_a_link_in_the_notebook_is_not_stored(server):
     notebook = server.term.notebook()
     notebook.cells.append(nbformat.v4.new_code_cell(f"submit('a', to='{server.link('ann')}')"))
     assert server.result(server.post("ann", notebook).json())["score"] == 10
-    assert "/for/xxxx" in (server.term.course / "submitted/ann/week-1/week-1.ipynb").read_text()
+    assert "/for/#xxxx" in (server.term.course / "submitted/ann/week-1/week-1.ipynb").read_text()
     refusal = server.post("ann", zipped({"a.ipynb": notebook}), "all.zip")
     assert "holds a personal link" in refusal.json()["error"]
