@@ -135,7 +135,7 @@ class TaskResult:
 
     @property
     def own_speedup(self) -> float | None:
-        """For rankings: None unless the answer is right, was timed, and isn't the starter."""
+        """Give the speedup to rank by, if the answer is right, was timed, and isn't the starter."""
         ranked = self.correct and self.failure != "untouched"
         return self.speed.speedup if ranked and self.speed else None
 
@@ -198,13 +198,13 @@ _SUBMISSION = TypeAdapter(SubmissionResult)
 
 
 def to_json(results: Iterable[SubmissionResult]) -> dict[str, Any]:
-    """The document that `--json` prints and a stored result holds."""
+    """Make the document that `--json` prints and a stored result holds."""
     submissions = [_SUBMISSION.dump_python(result, mode="json") for result in results]
     return {"schema_version": SCHEMA_VERSION, "submissions": submissions}
 
 
 def for_a_student(result: SubmissionResult) -> dict[str, Any]:
-    """As `to_json`, without what is for the instructor alone."""
+    """Make the document of `to_json`, without what is for the instructor alone."""
     document = to_json([result])
     del document["submissions"][0]["seed"]
     for task in document["submissions"][0]["tasks"]:
@@ -213,9 +213,10 @@ def for_a_student(result: SubmissionResult) -> dict[str, Any]:
 
 
 def from_json(document: Any) -> list[SubmissionResult]:
-    """The inverse of `to_json`. Raises ValueError for anything else."""
+    """Read a document of `to_json`. Raise ValueError for anything else."""
     if not isinstance(document, dict) or not isinstance(document.get("submissions"), list):
         raise ValueError("it has no list of submissions")
-    if (version := document.get("schema_version")) != SCHEMA_VERSION:
+    version = document.get("schema_version")
+    if version != SCHEMA_VERSION:
         raise ValueError(f"it has schema version {version}; this release reads {SCHEMA_VERSION}")
     return [_SUBMISSION.validate_python(entry) for entry in document["submissions"]]

@@ -12,13 +12,13 @@ _UNITS = ((3600, "h"), (60, "min"), (1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9
 
 
 def printable(text: str) -> str:
-    """`text` with whatever could steer a terminal spelled out instead."""
+    """Spell out whatever in `text` could steer a terminal."""
     plain = _COLOUR_CODE.sub("", text.replace("\r\n", "\n"))
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], plain)
 
 
 def rounded(value: float, digits: int = 2) -> str:
-    """At least `digits` significant digits, and never an exponent."""
+    """Write at least `digits` significant digits, and never an exponent."""
     if value == 0 or not math.isfinite(value):
         return f"{value:g}"
     magnitude = math.floor(math.log10(abs(float(f"{value:.{digits}g}"))))
@@ -26,6 +26,6 @@ def rounded(value: float, digits: int = 2) -> str:
 
 
 def duration(seconds: float) -> str:
-    """`1.4 ms`."""
+    """Write a time in a unit that suits it: `1.4 ms`."""
     size, unit = next((u for u in _UNITS if abs(seconds) >= u[0]), _UNITS[-1])
     return f"{rounded(seconds / size)} {unit}"

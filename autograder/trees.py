@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 def files_in(folder: Path) -> dict[str, Path]:
-    """By their names inside it, without hidden files and Python's caches."""
+    """List a folder's files by their names inside it, without hidden ones and Python's caches."""
     found = {path.relative_to(folder): path for path in sorted(folder.rglob("*")) if path.is_file()}
     return {
         name.as_posix(): path
@@ -24,7 +24,7 @@ def read_files(files: Mapping[str, Path]) -> dict[str, bytes]:
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Where one name is a file and also the folder of another, the later one is kept.
+    """Write files into a folder. If a file is also the folder of another, keep the later one.
 
     A name that is too long for a file is left out. Only an archive can hold one.
     """
@@ -37,14 +37,15 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def zipped(files: Mapping[str, bytes]) -> bytes:
-    with zipfile.ZipFile(content := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, data in files.items():
             archive.writestr(name, data)
     return content.getvalue()
 
 
 def digest(*parts: object) -> str:
-    """Of bytes, and of data whose `repr` says all about it."""
+    """Hash bytes, and data whose `repr` says all about it."""
     hashed = hashlib.sha256()
     for part in parts:
         content = part if isinstance(part, bytes) else ascii(part).encode()

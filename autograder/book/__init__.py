@@ -161,7 +161,8 @@ def setup() -> None:
         f"Keras {keras.__version__}.{' TF32 is turned off.' if gpus else ''}*"
     )
     line = display(Markdown(ran_on), display_id=True)
-    if shell := get_ipython():
+    shell = get_ipython()
+    if shell:
         watch = LoadWatch(lambda share: line.update(Markdown(f"{ran_on}\n\n{_BUSY.format(share)}")))
         shell.events.register("pre_run_cell", watch.start)
         shell.events.register("post_run_cell", watch.stop)

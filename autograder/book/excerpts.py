@@ -32,7 +32,7 @@ def _line_with(anchor: str, lines: list[str], numbers: list[int]) -> int:
 
 
 def quote(source: str, name: str, start: str | None, end: str | None) -> tuple[int, str]:
-    """The first line number and the text of a definition, or part of it, without its docstring."""
+    """Return the first line number and the text of a definition or a part, less its docstring."""
     lines = source.splitlines()
     node = _definition(ast.parse(source), name)
     docstring = range(0)

@@ -28,7 +28,7 @@ class Workload:
     """From `keras.layers` and the input to the features that the last layer gets."""
 
     def model(self, optimizer: Any = "adam", **options: Any) -> Any:
-        """A new compiled model, always with the same first weights. `options` go to `compile`."""
+        """Compile a new model, always with the same first weights. `options` go to `compile`."""
         import keras
 
         keras.utils.set_random_seed(0)

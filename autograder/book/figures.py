@@ -41,7 +41,7 @@ def intervals(
     label: str,
     colors: Sequence[str] | None = None,
 ) -> None:
-    """One dot and 95% interval per row, on a log axis: speedups, or times in seconds."""
+    """Draw one dot and 95% interval per row, on a log axis: speedups, or times in seconds."""
     from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
     results = list(rows.values())

@@ -15,7 +15,7 @@ NOT_SEEN = "Not seen on this machine"
 
 
 def duration(seconds: float | Interval) -> str:
-    """`1.4 ms`. Of an interval, the median."""
+    """Write a time, or an interval's median: `1.4 ms`."""
     value = seconds.median if isinstance(seconds, Interval) else float(seconds)
     return text.duration(value).replace(" ", "\N{NO-BREAK SPACE}")
 
@@ -26,17 +26,17 @@ def _ratio(value: float) -> str:
 
 
 def times(ratio: float | Comparison) -> str:
-    """`2.4×`."""
+    """Write a ratio: `2.4×`."""
     return _ratio(ratio.speedup if isinstance(ratio, Comparison) else float(ratio)) + "×"
 
 
 def speedup(comparison: Comparison) -> str:
-    """`2.4× (2.2 to 2.7)`: the median and its 95% interval."""
+    """Write the median and its 95% interval: `2.4× (2.2 to 2.7)`."""
     return f"{times(comparison)} ({_ratio(comparison.low)} to {_ratio(comparison.high)})"
 
 
 def percent(share: float) -> str:
-    """`25%` for 0.25."""
+    """Write a share: `25%` for 0.25."""
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
@@ -87,11 +87,11 @@ def expect(name: str, holds: object, otherwise: str) -> None:
 
 
 def choose(comparison: Comparison, faster: str, slower: str, unclear: str) -> str:
-    """The words that fit the result. It is unclear while its interval includes 1."""
+    """Pick the words that fit the result. It is unclear while its interval includes 1."""
     return faster if comparison.low > 1 else slower if comparison.high < 1 else unclear
 
 
 def relative(comparison: Comparison) -> str:
-    """Ends "The new code is ...": `faster, with a speedup of 2.4× (2.2 to 2.7)`."""
+    """End the sentence "The new code is ...": `faster, with a speedup of 2.4× (2.2 to 2.7)`."""
     words = choose(comparison, "faster", "slower", "not clearly faster or slower")
     return f"{words}, with a speedup of {speedup(comparison)}"

@@ -13,5 +13,5 @@ SOLUTIONS = _ROOT / "solutions"
 
 
 def exercise(assignment: str) -> Path:
-    """The notebook that students open."""
+    """Give the path of the notebook that students open."""
     return EXERCISES / assignment / f"{assignment}.ipynb"

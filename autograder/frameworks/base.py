@@ -77,7 +77,7 @@ class Framework:
 
     @property
     def runs_on_gpu(self) -> bool:
-        """On a GPU, a framework reserves memory in large blocks, which hides what it needs."""
+        """Say no for a memory target: on a GPU, large reserved blocks hide what an answer needs."""
         return self.uses_gpu and not self.for_memory
 
     @property
@@ -108,15 +108,15 @@ class Framework:
         )
 
     def environment(self) -> dict[str, str]:
-        """Variables for a process of our own. They must be set before the import."""
+        """Give the variables that a process of our own must set before the import."""
         return {"KERAS_BACKEND": self.module} if self.with_keras else {}
 
     def server_environment(self, gpu: bool) -> dict[str, str]:
-        """Further ones for a fork server, in which nothing may start the device."""
+        """Give further variables for a fork server, in which nothing may start the device."""
         return {}
 
     def allocator_environment(self) -> dict[str, str]:
-        """For the start of a fork server. With these, a freed array goes back to the system."""
+        """Give the variables with which a fork server hands freed arrays back to the system."""
         returning = {"MALLOC_MMAP_THRESHOLD_": str(2**16), "TF_ENABLE_ONEDNN_OPTS": "0"}
         return returning if self.for_memory else {}
 
@@ -129,33 +129,33 @@ class Framework:
                 import_module(package)
 
     def warm_up(self) -> None:
-        """Work that every worker would repeat, done once before the fork."""
+        """Do once, before the fork, the work that every worker would repeat."""
 
     def use_device(self, gpu: bool, threads: int) -> None:
-        """Called first in a worker. Raises OSError if it can't use the one GPU that it sees."""
+        """Set up a worker's device. Raise OSError if it can't use the one GPU that it sees."""
 
     def wait(self) -> None:
-        """Returns when the device has finished all the work that is queued on it."""
+        """Wait until the device has finished all the work that is queued on it."""
 
     def to_host(self, value: Any) -> Any:
-        """`value` in a form that NumPy can copy."""
+        """Convert `value` to a form that NumPy can copy."""
         return value
 
     def full_precision(self) -> AbstractContextManager[object]:
-        """Turns off TF32, the default on recent GPUs, which is coarser than the tolerances."""
+        """Turn off TF32, the default on recent GPUs, which is coarser than the tolerances."""
         return nullcontext()
 
     def count_memory(self) -> Callable[[], int]:
-        """A function that gives the most bytes allocated from now on, or 0 if that is unknown."""
+        """Start counting. The result gives the most bytes allocated since, or 0 if unknown."""
         return lambda: 0
 
     def is_out_of_memory(self, error: BaseException) -> bool:
         return isinstance(error, MemoryError)
 
     def gpu_hazards(self) -> AbstractContextManager[list[str]]:
-        """Afterwards, the list warns of what the block did that is known to fail on a GPU."""
+        """Watch a block. Afterwards, the list warns of what is known to fail on a GPU."""
         return nullcontext([])
 
     def observe(self, play: Callable[[], object]) -> dict[str, int]:
-        """Counts of what the framework did during `play`, for hints."""
+        """Count what the framework does during `play`, for hints."""
         return {}

@@ -29,7 +29,7 @@ _AUTO = (
 
 
 def _nodes(function: Any, compiled: bool = False) -> Iterator[tuple[Any, bool]]:
-    """Each op of a graph function and of those that it calls, and whether XLA compiles it."""
+    """Yield each op of a graph function and of those that it calls, and whether XLA compiles it."""
     definition = function.cached_definition
     if "_XlaMustCompile" in definition.attr:
         compiled = compiled or definition.attr["_XlaMustCompile"].b

@@ -44,7 +44,7 @@ class Starters:
         return cls(frozenset(statement.shape for statement in everything), modules, own, uses)
 
     def is_untouched(self, task: str, sources: Iterable[str]) -> bool:
-        """Whether these cells, run in order, leave the starter and all that it uses as given."""
+        """Tell whether these cells, in order, leave the starter and all that it uses as given."""
         seen: set[Shape] = set()
         changed: set[str] = set()
         for statement in (s for source in sources for s in statements(source) or ()):
@@ -56,7 +56,7 @@ class Starters:
         return bool(self.own[task]) and self.own[task] <= seen and not changed & self.uses[task]
 
     def changed_by(self, statement: Statement) -> set[str]:
-        """The names that a statement binds, and an object whose method it calls."""
+        """Find the names that a statement binds, and an object whose method it calls."""
         node = statement.node
         if isinstance(node, ast.Import | ast.ImportFrom):
             return bound_by(node) - self.modules
@@ -88,13 +88,16 @@ class Program:
     """Without them, no answer counts as the unchanged starter."""
 
     def up_to(self, task: str) -> "Program":
-        """For a notebook of our own, in which nothing after a test cell defines that answer."""
+        """Cut the program after a task's test. Nothing later may define that task's answer."""
         test = self.tests[task]
         return Program(self.cells[: test + 1], {task: self.defines[task]}, {task: test})
 
 
 def program_of(notebook: Notebook, handout: Handout) -> tuple[Program, list[str]]:
-    """With warnings. The handout's set-up comes first, even if the student deleted or broke it."""
+    """List the cells to run, and give warnings.
+
+    The handout's set-up comes first, even if the student deleted or broke it.
+    """
     original = handout.notebooks[handout.assignment]
     starters = Starters.of(original, handout.defines)
     setup = [cell.source for cell in original.cells if is_setup(cell)]
@@ -119,7 +122,7 @@ def program_of(notebook: Notebook, handout: Handout) -> tuple[Program, list[str]
 
 
 def check_calls(source: str) -> dict[str, dict[str, Any]]:
-    """The tasks that a cell checks, each with the points and targets that it passes to `check`."""
+    """Find the tasks that a cell checks, with the points and targets that it passes for each."""
     calls = {}
     for node, _ in (statements(source) or ()) if "check" in source else ():
         call = getattr(node, "value", None)
@@ -131,33 +134,35 @@ def check_calls(source: str) -> dict[str, dict[str, Any]]:
 
 
 def definition_of(name: str) -> re.Pattern[str]:
-    """Finds a line that looks meant to define `name`, even in a cell that can't be parsed."""
+    """Make a pattern for a line that defines `name`, even in a cell that can't be parsed."""
     return re.compile(rf"^([ \t]*(def|class) +{name}\b|{name} *=)", re.MULTILINE)
 
 
 def named_files(notebook: Notebook, files: Mapping[str, Path]) -> dict[str, Path]:
-    """Those of the files beside a notebook that its code names, itself or through one of them."""
+    """Pick the files beside a notebook that its code names, itself or through one of them."""
 
     def words(texts: Iterable[str]) -> set[str]:
         return {word for text in texts for word in re.findall(r"\w+", text)}
 
     named: dict[str, Path] = {}
     known = words(cell.source for cell in notebook.cells if cell.cell_type == "code")
-    while new := {
-        name: path
-        for name, path in files.items()
-        if name not in named and words([PurePosixPath(name.partition("/")[0]).stem]) <= known
-    }:
+    while True:
+        new = {
+            name: path
+            for name, path in files.items()
+            if name not in named and words([PurePosixPath(name.partition("/")[0]).stem]) <= known
+        }
+        if not new:
+            return named
         named |= new
         code = (path for name, path in new.items() if name.endswith((".py", ".ipynb")))
         known |= words(path.read_text("utf-8", "replace") for path in code if path.is_file())
-    return named
 
 
 def _retyped_answers(
     notebook: Notebook, handout: Handout, starters: Starters
 ) -> Iterator[tuple[int, str]]:
-    """Text cells that hold an answer which no code cell gives."""
+    """Find text cells that hold an answer which no code cell gives."""
     prose = {c.source for c in handout.notebooks[handout.assignment].cells if c.cell_type != "code"}
     for task, name in handout.defines.items():
         defining = [

@@ -27,7 +27,7 @@ _MISTAKES = {
 
 
 def read_notebook(path: Path) -> tuple[Notebook, tuple[str, ...]]:
-    """The notebook in nbformat 4.5, without outputs, and warnings. Raises InputError."""
+    """Read a notebook as nbformat 4.5 without outputs, and give warnings. Raise InputError."""
     try:
         return load_notebook(path)
     except InputError as error:
@@ -35,7 +35,7 @@ def read_notebook(path: Path) -> tuple[Notebook, tuple[str, ...]]:
 
 
 def load_notebook(path: Path) -> tuple[Notebook, tuple[str, ...]]:
-    """As `read_notebook`, but an error's message continues a sentence that names the file."""
+    """Do as `read_notebook`, with errors that continue a sentence which names the file."""
     text, assumed = read_text(path, limits.FILE_BYTES)
     warnings = [assumed] if assumed else []
     document = _parse_json(text)
@@ -87,13 +87,15 @@ def _why_not_json(text: str, error: json.JSONDecodeError) -> str:
 
 def _cells_of(document: Any) -> list[Any]:
     document = _mapping(document)
-    if (version := _number(document.get("nbformat"))) is not None and version >= 5:
+    version = _number(document.get("nbformat"))
+    if version is not None and version >= 5:
         raise InputError(
             f"is in a newer notebook format (nbformat {version:g}) than the grader reads (4). "
             "Save it as nbformat 4"
         )
     cells = document.get("cells")
-    if cells is None and isinstance(sheets := document.get("worksheets"), list):
+    sheets = document.get("worksheets")
+    if cells is None and isinstance(sheets, list):
         lists = (_mapping(sheet).get("cells") for sheet in sheets)
         cells = [cell for found in lists if isinstance(found, list) for cell in found]
     if not isinstance(cells, list):
@@ -122,13 +124,15 @@ def _cell(cell: Any, number: int) -> dict[str, Any]:
     }
     if kind == "code":
         rebuilt |= {"outputs": [], "execution_count": None}
-    elif attachments := _attachments(_mapping(cell.get("attachments"))):
+        return rebuilt
+    attachments = _attachments(_mapping(cell.get("attachments")))
+    if attachments:
         rebuilt["attachments"] = attachments
     return rebuilt
 
 
 def _attachments(attachments: dict[str, Any]) -> dict[str, dict[str, str]]:
-    """Pictures pasted into a written answer, which its marker needs."""
+    """Keep the pictures pasted into a written answer, which its marker needs."""
     return {
         _text(name): {
             _text(media): _text(content if isinstance(content, str) else "".join(content))
@@ -150,17 +154,20 @@ def _assign_ids(cells: list[dict[str, Any]]) -> None:
 
 
 def _cell_metadata(metadata: dict[str, Any], number: int) -> dict[str, Any]:
-    """Only what grading reads is kept, so nothing else that a tool left there can be invalid."""
+    """Keep only what grading reads, so that nothing else that a tool left can be invalid."""
     kept = {k: metadata[k] for k in ("deletable", "editable") if isinstance(metadata.get(k), bool)}
-    if isinstance(tags := metadata.get("tags"), list):
+    tags = metadata.get("tags")
+    if isinstance(tags, list):
         kept["tags"] = list(dict.fromkeys(_text(tag) for tag in tags if _matches("[^,]+", tag)))
-    if marks := _nbgrader_metadata(_mapping(metadata.get("nbgrader")), number):
+    marks = _nbgrader_metadata(_mapping(metadata.get("nbgrader")), number)
+    if marks:
         kept["nbgrader"] = marks
     return kept
 
 
 def _nbgrader_metadata(marks: dict[str, Any], number: int) -> dict[str, Any]:
-    if (version := _number(marks.get("schema_version"))) is not None and version > NBGRADER_SCHEMA:
+    version = _number(marks.get("schema_version"))
+    if version is not None and version > NBGRADER_SCHEMA:
         raise InputError(
             f"has a newer nbgrader metadata schema (version {version:g}, in cell {number}) than "
             f"the grader reads ({NBGRADER_SCHEMA}). Copy the answers into a fresh copy of the "
@@ -189,7 +196,8 @@ def _notebook_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
     }
     if "name" in kernel:
         kept["kernelspec"] = {"display_name": kernel["name"]} | kernel
-    if isinstance(language := _mapping(metadata.get("language_info")).get("name"), str):
+    language = _mapping(metadata.get("language_info")).get("name")
+    if isinstance(language, str):
         kept["language_info"] = {"name": _text(language)}
     return kept
 
@@ -211,5 +219,5 @@ def _number(value: Any) -> float | None:
 
 
 def _text(value: str) -> str:
-    """JSON can spell half of a surrogate pair, which could never be written out again."""
+    """Replace half a surrogate pair, which JSON can spell but no file can hold."""
     return value.encode(errors="replace").decode()

@@ -32,13 +32,13 @@ class _Marks:
 
 
 def title_pattern(title: str) -> re.Pattern[str]:
-    """Finds an assignment's or a notebook's name inside another name, however it is punctuated."""
+    """Make a pattern that finds a title inside another name, however it is punctuated."""
     words = "[ _-]*".join(map(re.escape, re.split("[ _-]+", title)))
     return re.compile(rf"(?<![A-Za-z0-9]){words}(?![A-Za-z0-9])", re.IGNORECASE)
 
 
 def declared_assignment(notebook: Notebook) -> str:
-    """The one that its set-up cell names. Notebooks of the first release name none."""
+    """Return the assignment that a notebook's set-up cell names, or "" if it names none."""
     calls = (_PREPARE.search(cell.source[:_LONGEST_CELL]) for cell in notebook.cells)
     return next((call[1] for call in calls if call), "")
 
@@ -57,35 +57,38 @@ class Recogniser:
         self._spread = Counter(line for marks in self._marks.values() for line in marks.lines)
 
     def match(self, notebook: Notebook, file: str, expected: str) -> Match | None:
-        """`file` and the `expected` assignment only decide between handouts that both fit."""
+        """Find a notebook's handout. `file` and `expected` only decide between several that fit."""
         found = _marks(notebook)
         scores = {match: self._score(found, match) for match in self._marks}
-        if declared := declared_assignment(notebook):
+        declared = declared_assignment(notebook)
+        if declared:
             # Two assignments may have the same tasks. And one that is unknown is no other one.
             if any(score for match, score in scores.items() if match.assignment == declared):
                 return Match(declared, declared)
             if declared not in self.handouts:
                 return None
-        if best := max(scores.values(), default=0.0):
+        best = max(scores.values(), default=0.0)
+        if best:
             close = [match for match, score in scores.items() if score >= _CLOSE * best]
             return max(
                 close,
                 key=lambda m: (m.assignment == expected, self.names(file, m.notebook), scores[m]),
             )
         # Stock nbgrader goes by the name alone, and an ordinary notebook may have little to go by.
-        if (handout := self.handouts.get(expected)) and not handout.defines:
+        handout = self.handouts.get(expected)
+        if handout and not handout.defines:
             named = (name for name in handout.notebooks if file == f"{name}.ipynb")
             return next((Match(expected, name) for name in named), None)
         return None
 
     def by_name(self, file: str) -> str:
-        """The one assignment that a file's name points to, if there is one."""
+        """Return the one assignment that a file's name points to, if there is one."""
         named = {name for name in self.handouts if self.names(file, name)}
         named = named or {m.assignment for m in self._marks if self.names(file, m.notebook)}
         return named.pop() if len(named) == 1 else ""
 
     def by_fragment(self, text: str) -> set[str]:
-        """The assignments whose cell ids show in what is left of a damaged notebook."""
+        """Find the assignments whose cell ids show in what is left of a damaged notebook."""
         ids = set(re.findall(r'"grade_id": *"([\w-]+)"', text))
         counts = {match: len(ids & marks.ids) for match, marks in self._marks.items()}
         most = max(counts.values(), default=0)

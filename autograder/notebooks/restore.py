@@ -29,7 +29,10 @@ _Places = dict[int, int]
 
 
 def restore(submitted: Notebook, master: Master, keep_edits: bool = False) -> Notebook:
-    """With `keep_edits`, for a notebook that is only read, an edited read-only cell stays too."""
+    """Put the student's work into the handout's cells.
+
+    With `keep_edits`, for a notebook that is only read, an edited read-only cell stays too.
+    """
     theirs, handout = submitted.cells, master.release.cells
     places, copies = _match_by_identity(theirs, handout)
     _match_by_position(theirs, handout, places, copies)
@@ -63,7 +66,7 @@ def restore(submitted: Notebook, master: Master, keep_edits: bool = False) -> No
 
 
 def assemble(cells: list[Any], master: Master) -> Notebook:
-    """With ids that depend on nothing but position, so that equal work gives equal notebooks."""
+    """Make a notebook whose ids depend on position alone, so that equal work is equal."""
     for number, cell in enumerate(cells):
         cell.id = f"cell-{number}"
     metadata = copy.deepcopy(master.full.metadata)
@@ -73,7 +76,7 @@ def assemble(cells: list[Any], master: Master) -> Notebook:
 
 
 def _match_by_identity(theirs: list[Any], handout: list[Any]) -> tuple[_Places, set[int]]:
-    """Also returns the spare, unedited copies of read-only cells."""
+    """Match cells by id or text. Also return the spare, unedited copies of read-only cells."""
     candidates: dict[int, list[int]] = {}
     unclaimed = set(range(len(theirs)))
     for identity in (grade_id, _text):
@@ -104,7 +107,7 @@ def _match_by_identity(theirs: list[Any], handout: list[Any]) -> tuple[_Places, 
 def _match_by_position(
     theirs: list[Any], handout: list[Any], places: _Places, copies: set[int]
 ) -> None:
-    """An edited cell without metadata is looked for between the neighbours that were found."""
+    """Look for each edited cell without metadata between the neighbours that were found."""
     editable = [slot for slot, cell in enumerate(handout) if not _is_fixed(cell)]
     for slot in sorted(editable, key=lambda slot: is_answer(handout[slot])):
         if slot in places:
@@ -137,7 +140,7 @@ def _between(slot: int, places: _Places, end: int) -> tuple[int, int]:
 
 
 def _gaps(handout: list[Any], places: _Places, end: int) -> dict[int, list[int]]:
-    """The index of a student's cell -> the missing cells that go before it.
+    """Map the index of a student's cell to the missing cells that go before it.
 
     Set-up goes before what the student added in the same gap, and tests go after it.
     """
@@ -179,7 +182,7 @@ def _text(cell: Any) -> str:
 
 
 def _likeness(cell: Any, released: Any) -> float:
-    """The share of the handout cell's words that are still there."""
+    """Measure the share of the handout cell's words that are still there."""
     words = set(re.findall(r"\w+", released.source))
     return len(words & set(re.findall(r"\w+", cell.source))) / len(words) if words else 0.0
 
@@ -189,17 +192,20 @@ def structure_warnings(notebook: Notebook, original: Notebook) -> list[str]:
     expected = {grade_id(cell): cell.cell_type for cell in original.cells if grade_id(cell)}
     counts = Counter(grade_id(cell) for cell in notebook.cells)
     warnings = []
-    if missing := [name for name in expected if name not in counts]:
+    missing = [name for name in expected if name not in counts]
+    if missing:
         warnings.append(
             "The cells have lost their nbgrader metadata; answers were found by their content."
             if len(missing) == len(expected)
             else f"These cells were deleted or lost their metadata: {', '.join(missing)}."
         )
-    if copied := [name for name in expected if counts[name] > 1]:
+    copied = [name for name in expected if counts[name] > 1]
+    if copied:
         warnings.append(f"These cells are duplicated: {', '.join(copied)}.")
     skipped = []
     for number, cell in enumerate(notebook.cells, 1):
-        if (kind := expected.get(grade_id(cell), cell.cell_type)) != cell.cell_type:
+        kind = expected.get(grade_id(cell), cell.cell_type)
+        if kind != cell.cell_type:
             warnings.append(
                 f"The type of cell {number} ({grade_id(cell)}) was changed "
                 f"from {kind} to {cell.cell_type}."

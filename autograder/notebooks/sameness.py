@@ -37,7 +37,7 @@ class Statement(NamedTuple):
 
 
 def statements(source: str) -> list[Statement] | None:
-    """A cell's top-level statements, without its magics. None if they can't be read."""
+    """Parse a cell's top-level statements, without its magics. Return None if that fails."""
     if len(source) > limits.COMPARED_CHARACTERS:
         return None
     try:
@@ -54,15 +54,16 @@ def shape(node: ast.AST) -> Shape:
 
 
 def code_shape(source: str) -> Shape:
-    """Of a whole cell or file, with its magics."""
-    if (found := statements(source)) is None:
+    """Compute the shape of a whole cell or file, with its magics."""
+    found = statements(source)
+    if found is None:
         return (source.strip(),)
     magics = (line[0].strip() for line in _MAGIC_LINE.finditer(source))
     return (*magics, *(statement.shape for statement in found))
 
 
 def bound_by(node: ast.AST) -> set[str]:
-    """The names that a top-level statement assigns, or whose attributes or items it assigns."""
+    """Find the names that a top-level statement assigns, or whose attributes or items it does."""
     names, pending = set(), [node]
     for part in pending:
         if isinstance(part, _DEFINITIONS):
@@ -77,7 +78,7 @@ def bound_by(node: ast.AST) -> set[str]:
 
 
 def root_of(node: Any) -> str:
-    """`a`, for `a.b[0].c()`."""
+    """Find the name that an expression starts from: `a`, for `a.b[0].c()`."""
     while isinstance(node, ast.Attribute | ast.Subscript | ast.Call | ast.Expr):
         node = node.func if isinstance(node, ast.Call) else node.value
     return node.id if isinstance(node, ast.Name) else ""

@@ -35,7 +35,7 @@ class NotFullMarks(Exception):
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Without the frameworks' log lines, which a student would take for faults of their own.
+    """Hide the frameworks' log lines, which a student would take for faults of their own.
 
     nbgrader also scores a cell zero for any stderr, and TensorFlow writes there from C++ too.
     """
@@ -57,7 +57,7 @@ def _quietly() -> Iterator[None]:
 
 
 def prepare(assignment: str) -> None:
-    """Names a notebook's assignment, and starts its frameworks without their log lines.
+    """Name a notebook's assignment, and start its frameworks without their log lines.
 
     Args:
         assignment: The id of the assignment. `autograder build` writes this call.
@@ -65,7 +65,8 @@ def prepare(assignment: str) -> None:
     Raises:
         InputError: The assignment is unknown here, or a package that it needs is missing.
     """
-    if not (folder := for_a_student(Path.cwd()).get(assignment)):
+    folder = for_a_student(Path.cwd()).get(assignment)
+    if not folder:
         raise unknown(f"The assignment {assignment}")
     _prepared[:] = [folder]
     folder.assignment.require_packages()
@@ -87,7 +88,7 @@ def check(
     steps: Sequence[tuple[float, float]] | None = None,
     memory_steps: Sequence[tuple[float, float]] | None = None,
 ) -> float:
-    """Tries an answer on a task's public cases, times it, and shows the feedback.
+    """Try an answer on a task's public cases, time it, and show the feedback.
 
     Args:
         task_id: The task, as in the notebook's test cell.
@@ -117,7 +118,7 @@ def check(
 
 
 def _validate(task: Task, answer: Any, untouched: bool) -> float:
-    """Validate stops a cell after 30 s, so it tests only that the answer is right."""
+    """Test only that the answer is right, since Validate stops a cell after 30 s."""
     if untouched:
         raise NotFullMarks(f"{task.title}: Not attempted. The starter code earns no points.")
     untimed = replace(task, speed=None, memory=None, accuracy=None)

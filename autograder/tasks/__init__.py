@@ -6,7 +6,7 @@ A notebook can also import its assignment's own code from here: that of `21-my-w
 
 import sys
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from typing import Any
 
 
 class _AssignmentImporter:
@@ -16,15 +16,15 @@ class _AssignmentImporter:
             return None
         from autograder.tasks.catalog import module_named
 
-        if module := module_named(own):
+        module = module_named(own)
+        if module:
             return ModuleSpec(name, self, loader_state=module)  # type: ignore[arg-type]
         return None
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
-    def exec_module(self, alias: ModuleType) -> None:
-        assert alias.__spec__
+    def exec_module(self, alias: Any) -> None:
         sys.modules[alias.__name__] = alias.__spec__.loader_state
 
 

@@ -24,7 +24,7 @@ def _lines(text: str) -> set[str]:
 
 
 def _leaks(source: Notebook, public: Mapping[str, str]) -> Iterator[str]:
-    """A solution has leaked where nearly all of the lines that its starter lacks stand together."""
+    """Find public texts with nearly all the lines that a solution adds to its starter."""
     lines = {place: _lines(text) for place, text in public.items()}
     for cell in source.cells:
         solution = "\n".join(re.findall(f"{BEGIN}(.*?){END}", cell.source, flags=re.DOTALL))
@@ -37,6 +37,12 @@ def _leaks(source: Notebook, public: Mapping[str, str]) -> Iterator[str]:
 
 def _gaps(folder: Folder) -> Iterator[str]:
     hidden, answers = hidden_cases(folder), sample_answers(folder)
+    backends = {task.adapter.module for task in folder.assignment.tasks if task.adapter.with_keras}
+    if len(backends) > 1:
+        yield (
+            f"The tasks of {folder.id} run Keras on {' and '.join(sorted(backends))}, but a "
+            "notebook has only one backend. Choose one, or make two assignments."
+        )
     for task in folder.assignment.tasks:
         expects = [answer.expect for answer in answers if answer.task == task.id]
         if len(task.hints) < 2 or not all(hint.strip() for hint in task.hints):
@@ -50,13 +56,13 @@ def _gaps(folder: Folder) -> Iterator[str]:
 
 
 def students_files(folder: Folder, release: Notebook) -> dict[str, bytes]:
-    """All that a student gets of one assignment."""
+    """Collect all that a student gets of one assignment."""
     notebook = {f"{folder.id}.ipynb": f"{nbformat.writes(release)}\n".encode()}
     return files_beside(PublicCode.of(folder.public), release) | notebook
 
 
 def leaks(folder: Folder, elsewhere: Mapping[str, str]) -> list[str]:
-    """Into what students get, or into other public texts, which are by name."""
+    """Find solutions in what students get, or in other public texts, which are by name."""
     source = source_notebook(folder)
     files = PublicCode.of(folder.public).files.items()
     places = {f"public/{name}": content.decode(errors="replace") for name, content in files}
@@ -65,7 +71,7 @@ def leaks(folder: Folder, elsewhere: Mapping[str, str]) -> list[str]:
 
 
 def mistakes(folder: Folder, elsewhere: Mapping[str, str]) -> list[str]:
-    """Those that show without running anything."""
+    """List an author's mistakes that show without running anything."""
     return [*leaks(folder, elsewhere), *_gaps(folder)]
 
 
@@ -85,13 +91,14 @@ def _build_one(folder: Folder, root: Path, public: Mapping[str, str], check: boo
 
 
 def _strays(names: Iterable[str]) -> list[str]:
-    """Everything under exercises/ ships to students, so nothing else may lie there."""
+    """Object to other files under exercises/, since everything there ships to students."""
     return [f"exercises/{name} belongs to no assignment. Remove it." for name in sorted(names)]
 
 
 def build(root: Path, check: bool = False) -> list[str]:
-    """Returns the problems. An assignment that has one is not written; with `check`, none is."""
-    if not (own := [folder.name for folder in private_folders(root / "solutions")]):
+    """Write each assignment that has no problem, or none with `check`. Return the problems."""
+    own = [folder.name for folder in private_folders(root / "solutions")]
+    if not own:
         raise InputError(
             f"{root} has no solutions/ folder with an assignment. Make one with `autograder new`."
         )

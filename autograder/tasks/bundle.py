@@ -53,12 +53,13 @@ Hand in the .ipynb file: on your course's page, or with `autograder submit NOTEB
 
 
 def start(folder: Path) -> list[tuple[Path, bool]]:
-    """Each notebook's path, and whether it was written. A file that exists is left as it is."""
+    """Write the files that are missing. Return each notebook's path, and whether it is new."""
     outcomes = []
     try:
         for name, original in files_in(bundled.EXERCISES).items():
             path = folder / name
-            if new := not (path.exists() or path.is_symlink()):
+            new = not (path.exists() or path.is_symlink())
+            if new:
                 write_atomically(path, original.read_bytes())
             if original == bundled.exercise(original.parent.name):
                 outcomes.append((path, new))
@@ -72,7 +73,7 @@ def as_published(folders: Sequence[Folder]) -> Released:
 
 
 def chosen(catalog: Catalog, ids: Sequence[str], need_solutions: bool) -> list[Folder]:
-    """Those with these ids, or else all."""
+    """Find the assignments with these ids, or else all."""
     ids = ids or [
         *catalog.problems,
         *(i for i, f in catalog.folders.items() if f.private or not need_solutions),
@@ -128,7 +129,8 @@ def package(released: Released) -> dict[str, bytes]:
 
 
 def bundle_of(released: Released) -> bytes:
-    if leaked := [leak for folder, _ in released if folder.private for leak in leaks(folder, {})]:
+    leaked = [leak for folder, _ in released if folder.private for leak in leaks(folder, {})]
+    if leaked:
         raise InputError(" ".join(leaked))
     files = {
         "README.txt": _README.encode(),

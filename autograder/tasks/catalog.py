@@ -32,7 +32,7 @@ _unpacked: dict[str, Path] = {}
 
 
 def load(folder: Path) -> Assignment:
-    """Each folder is a package of its own, so its modules can import each other with a dot."""
+    """Import a public half as a package of its own, so its modules can use relative imports."""
     path = folder.resolve() / MODULE
     name = f"_assignment_{digest(str(path), path.read_bytes())[:16]}"
     # Cached bytecode would miss an edit that is made within a second and keeps the size.
@@ -44,7 +44,8 @@ def load(folder: Path) -> Assignment:
             own = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
             place = f"{path}, line {own[-1].lineno}" if own else path
             raise InputError(f"{place}: {type(error).__name__}: {error}") from error
-    if not isinstance(assignment := getattr(module, "ASSIGNMENT", None), Assignment):
+    assignment = getattr(module, "ASSIGNMENT", None)
+    if not isinstance(assignment, Assignment):
         raise InputError(f"{path} must define ASSIGNMENT = Assignment(...).")
     LOADED[assignment.id] = module
     return assignment
@@ -58,7 +59,7 @@ class PublicCode:
 
     @classmethod
     def of(cls, folder: Path) -> "PublicCode":
-        """A folder that `build` wrote also holds the handout, which is no part of the code."""
+        """Read a folder's files, without the handout that `build` writes beside them."""
         files = files_in(folder)
         for name in (f"{folder.name}.ipynb", HANDOUT):
             files.pop(name, None)
@@ -108,7 +109,7 @@ class Catalog:
 
     @classmethod
     def read(cls, solutions: Path | None = None) -> "Catalog":
-        """The package's assignments, and over them those of `solutions`.
+        """Load the package's assignments, and over them those of `solutions`.
 
         A private folder without a public half uses the package's.
         """
@@ -124,7 +125,8 @@ class Catalog:
             try:
                 if id not in public:
                     raise InputError(f"{private[id] / PUBLIC / MODULE} is missing.")
-                if (assignment := load(public[id])).id != id:
+                assignment = load(public[id])
+                if assignment.id != id:
                     raise InputError(
                         f"{public[id] / MODULE} has the id {assignment.id!r}, but its folder is "
                         f"named {id!r}. Make them the same."
@@ -150,9 +152,10 @@ def private_folders(solutions: Path) -> list[Path]:
 
 
 def for_a_student(place: Path) -> dict[str, Folder]:
-    """The assignment whose code lies in `place`, beside a notebook, and then the package's."""
+    """Find the assignment whose code lies in `place`, beside a notebook, and the package's."""
     folders = {}
-    if (path := place / MODULE).is_file() and b"ASSIGNMENT" in path.read_bytes():
+    path = place / MODULE
+    if path.is_file() and b"ASSIGNMENT" in path.read_bytes():
         own = load(place)
         folders[own.id] = Folder(own, place)
     for path in sorted(bundled.EXERCISES.glob(f"*/{MODULE}")):
@@ -169,7 +172,7 @@ def unknown(what: str) -> InputError:
 
 
 def module_named(name: str) -> ModuleType | None:
-    """The code of `21-my-work`, for `a21_my_work`."""
+    """Find the code of `21-my-work`, for `a21_my_work`."""
 
     def find() -> ModuleType | None:
         return next((m for id, m in LOADED.items() if f"a{id.replace('-', '_')}" == name), None)

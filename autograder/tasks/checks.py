@@ -11,7 +11,7 @@ Data = Mapping[str, np.ndarray]
 
 
 def as_data(values: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Copies of `values` as plain arrays. Converting a tensor waits for its device."""
+    """Copy `values` as plain arrays. Converting a tensor waits for its device."""
     data = {name: np.asarray(value).copy() for name, value in values.items()}
     for name, array in data.items():
         if array.dtype.kind not in "biufU":
@@ -20,7 +20,7 @@ def as_data(values: Mapping[str, Any]) -> dict[str, np.ndarray]:
 
 
 def as_results(values: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """As `as_data`, with a mark beside each list: it holds one result for each call."""
+    """Do as `as_data`, and put a mark beside each list: it holds one result for each call."""
     lists = {_listed(name): True for name, value in values.items() if isinstance(value, list)}
     return as_data({**values, **lists})
 
@@ -94,9 +94,11 @@ class Close:
         right = expected[self.key]
         if not np.isfinite(right).all():
             raise ArithmeticError(f"the baseline's {self.key} are not finite")
-        if (error := self.error(expected, got)) <= self.tolerance:
+        error = self.error(expected, got)
+        if error <= self.tolerance:
             return None
-        if unlike := _unlike(self.key, expected, got):
+        unlike = _unlike(self.key, expected, got)
+        if unlike:
             return Mismatch(self.key, self.what, unlike)
         if not np.isfinite(got[self.key]).all():
             return Mismatch(self.key, self.what, "The result contains NaN or infinity.")

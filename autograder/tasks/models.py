@@ -22,7 +22,7 @@ def make_optimizer(name: str) -> Any:
 
 
 def network(case: Case, model_class: Any = None) -> Any:
-    """An uncompiled MLP from `features`, `widths`, `outputs`, and optional `batch_norm`, `l2`.
+    """Build an MLP from `features`, `widths`, `outputs`, and optional `batch_norm` and `l2`.
 
     Its activation is smooth: at a ReLU's kink, rounding alone can switch a gradient on or off.
     """
@@ -36,7 +36,7 @@ def network(case: Case, model_class: Any = None) -> Any:
 
 
 def compiled_model(case: Case, model_class: Any = None, **options: Any) -> Any:
-    """`network(case)`, compiled with `optimizer` and optional `loss`, `metrics`; fully built."""
+    """Compile and fully build `network(case)`, with `optimizer` and optional `loss`, `metrics`."""
     model = network(case, model_class)
     settings = {
         "optimizer": make_optimizer(case["optimizer"]),
@@ -56,7 +56,7 @@ def compiled_model(case: Case, model_class: Any = None, **options: Any) -> Any:
 def regression_data(
     case: Case, leading: tuple[int, ...], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """float32 inputs and noisy targets of a fresh random function, with `leading` dimensions."""
+    """Draw float32 inputs and noisy targets of a new random function, with `leading` dimensions."""
     x = rng.standard_normal((*leading, case["features"]), dtype=np.float32)
     mix = rng.standard_normal((case["features"], case["outputs"])) / np.sqrt(case["features"])
     noise = 0.3 * rng.standard_normal((*leading, case["outputs"]))
@@ -85,7 +85,7 @@ class ModelState:
         return {"weights": flatten(self._trainable), "statistics": flatten(self._statistics)}
 
     def reset(self, seed: int) -> None:
-        """New weights from `seed`; optimizers, statistics, metrics and random state as at first."""
+        """Draw new weights from `seed`. Put optimizers, statistics, metrics and seeds back."""
         rng = np.random.default_rng(seed)
         values = {key: value for key, (_, value) in self._initial.items()}
         for variable in self._trainable:
@@ -101,12 +101,12 @@ class ModelState:
         self._start = self._read()
 
     def change(self) -> dict[str, np.ndarray]:
-        """How far the trainable `weights` and the other `statistics` have moved since `reset`.
+        """Measure how far the trainable `weights` and other `statistics` moved since `reset`.
 
         Changes are compared, not values: next to the weights themselves, a skipped step is tiny.
         """
         return {name: now - self._start[name] for name, now in self._read().items()}
 
     def player(self, play: Callable[[Any], Mapping[str, Any]]) -> Player:
-        """A player that is reset before `play` and adds `change()` to its results."""
+        """Make a player that is reset before `play` and adds `change()` to its results."""
         return Player(lambda inputs: {**play(inputs), **self.change()}, self.reset)

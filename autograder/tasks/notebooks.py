@@ -91,7 +91,7 @@ def _task_cells(published: Task, source: str, changes: Mapping[str, Any]) -> lis
 
 
 def source_notebook(folder: Folder, changes: Changes | None = None) -> Notebook:
-    """With the reference answers: what nbgrader keeps in source/."""
+    """Make the notebook with the reference answers, which nbgrader keeps in source/."""
     written = read_solution(folder).cells
     if not any(cell.metadata.get("setup") for cell in written):
         first = next(index for index, cell in enumerate(written) if cell.cell_type == "code")
@@ -129,7 +129,7 @@ def handout(assignment: Assignment, released: Notebook) -> Handout:
 
 
 def published_handout(folder: Folder) -> Handout:
-    """Without any course's changes. The package has its own assignments ready."""
+    """Get the handout without any course's changes. The package has its own ready."""
     is_own = folder.private and not folder.private.is_relative_to(bundled.SOLUTIONS)
     if is_own or not bundled.exercise(folder.id).exists():
         return handout(folder.assignment, release_notebook(source_notebook(folder)))
@@ -137,7 +137,7 @@ def published_handout(folder: Folder) -> Handout:
 
 
 def files_beside(code: PublicCode, released: Notebook) -> dict[str, bytes]:
-    """What students get beside the notebook: the task's code, and a note of the code as it came.
+    """Collect what lies beside a student's notebook: the task's code, and a note of the handout.
 
     They edit the notebook itself, and `check` must still know the starters.
     """
@@ -148,7 +148,7 @@ def files_beside(code: PublicCode, released: Notebook) -> dict[str, bytes]:
 
 
 def as_given(folder: Folder) -> tuple[Notebook, list[str]]:
-    """For a student: the handout's cells and the names of its files, from that note."""
+    """Read the handout's cells and the names of its files from the note beside a notebook."""
     try:
         note = json.loads((folder.public / HANDOUT).read_bytes())
         cells = [

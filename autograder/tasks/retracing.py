@@ -11,14 +11,14 @@ from autograder.tasks.spec import BrokenContract, Player
 
 
 def require_graph(name: str) -> None:
-    """Where running eagerly would dodge the task, since eager code is never traced."""
+    """Refuse to run eagerly, which would dodge the task, since eager code is never traced."""
     if tf.executing_eagerly():
         raise BrokenContract(f"It ran `{name}` eagerly. In this task it must run inside a graph.")
 
 
 @contextmanager
 def without_retracing_warnings() -> Iterator[None]:
-    """The baseline retraces on purpose, and a student would take its warnings for their own."""
+    """Hide the baseline's warnings about retracing, which a student would take for their own."""
 
     def keep(record: logging.LogRecord) -> bool:
         return "triggered tf.function retracing" not in str(record.msg)
@@ -33,7 +33,7 @@ def without_retracing_warnings() -> Iterator[None]:
 def rehearsed_player(
     rehearse: Callable[[], Any], play: Callable[[Any, Data], Mapping[str, Any]]
 ) -> Player:
-    """Plays each round on a new function, which `rehearse` makes and warms up outside the clock.
+    """Play each round on a new function, which `rehearse` makes and warms up outside the clock.
 
     An answer that traces once pays nothing for it, and one that keeps tracing can't gain from, or
     be weighed down by, the traces of earlier rounds.

@@ -19,10 +19,11 @@ from autograder.tasks.solutions import BEGIN, END, SampleAnswer
 
 
 def answered(plan: AssignmentPlan, answers: Mapping[str, str], solved: bool = True) -> Notebook:
-    """The handout with these answers, by cell. With `solved`, other tasks get their reference."""
+    """Fill the handout with answers, by cell. With `solved`, other tasks get their reference."""
     notebook = copy.deepcopy(plan.release)
     for cell, source in zip(notebook.cells, plan.source.cells, strict=True):
-        if (id := grade_id(cell)) in answers:
+        id = grade_id(cell)
+        if id in answers:
             cell.source = textwrap.dedent(answers[id]).strip()
         elif solved and id in plan.handout.defines:
             blocks = re.findall(f"{BEGIN}(.*?){END}", source.source, flags=re.DOTALL)
@@ -31,7 +32,7 @@ def answered(plan: AssignmentPlan, answers: Mapping[str, str], solved: bool = Tr
 
 
 def defined_by(answer: SampleAnswer, name: str) -> Any:
-    """Runs an author's own sample answer in this process, with source that AutoGraph can find."""
+    """Run an author's own sample answer in this process, with source that AutoGraph can find."""
     module = ModuleType(f"{answer.task}_{answer.name}")
     file, sys.modules[module.__name__] = f"<{module.__name__}>", module
     linecache.cache[file] = (0, None, answer.source.splitlines(keepends=True), file)
@@ -40,7 +41,7 @@ def defined_by(answer: SampleAnswer, name: str) -> Any:
 
 
 def hand_in(folder: Path, student: str, assignment: str, content: Notebook | str) -> Path:
-    """Writes it into nbgrader's `<student>/<assignment>/` tree."""
+    """Write a notebook into nbgrader's `<student>/<assignment>/` tree."""
     path = folder / student / assignment / f"{assignment}.ipynb"
     write_atomically(path, content if isinstance(content, str) else nbformat.writes(content))
     return path

@@ -41,7 +41,8 @@ class Shortcuts:
 
 
 def _taken(inputs: Data, got: Data) -> str | None:
-    return f"It called {names:.80}." if (names := str(got["shortcuts"])) else None
+    names = str(got["shortcuts"])
+    return f"It called {names:.80}." if names else None
 
 
 NO_SHORTCUT = Holds("contract", "Your answer uses the Keras method that it should rebuild.", _taken)

@@ -41,7 +41,8 @@ def _read_text(path: Path) -> str:
 def _read_cells(path: Path, allowed: Collection[str]) -> Notebook:
     notebook = jupytext.reads(_read_text(path), "py:percent")
     for cell in notebook.cells:
-        if unknown := set(cell.metadata) - _LAYOUT_KEYS - set(allowed):
+        unknown = set(cell.metadata) - _LAYOUT_KEYS - set(allowed)
+        if unknown:
             raise InputError(
                 f"{path}: a cell is marked {', '.join(sorted(unknown))}, which means nothing. "
                 f"The markers are: {', '.join(allowed)}."
@@ -57,7 +58,8 @@ def _looks_like_marker(line: str) -> bool:
 
 def _check_markers(path: Path, cell: Any) -> None:
     found = [line.strip() for line in cell.source.splitlines() if _looks_like_marker(line)]
-    if mistyped := [line for line in found if line not in (BEGIN, END)]:
+    mistyped = [line for line in found if line not in (BEGIN, END)]
+    if mistyped:
         raise InputError(f"{path}: {mistyped[0]!r} is a mistyped marker. Write {BEGIN} or {END}.")
     id = cell.metadata.get("task") or cell.metadata.get("question")
     if found and not id:
@@ -67,21 +69,24 @@ def _check_markers(path: Path, cell: Any) -> None:
 
 
 def read_solution(folder: Folder) -> Notebook:
-    """The hand-written notebook, with its markers checked."""
+    """Read the hand-written notebook, and check its markers."""
     path = folder.private_file(f"{folder.id}.py")
     notebook = _read_cells(path, ("setup", "task", "question", "points"))
     for cell in notebook.cells:
         _check_markers(path, cell)
-        if "question" in cell.metadata and not isinstance(cell.metadata.get("points"), int | float):
-            raise InputError(f"{path}: question {cell.metadata['question']} needs points=.")
+        points = cell.metadata.get("points")
+        if "question" in cell.metadata and (type(points) not in (int, float) or points < 0):
+            question = cell.metadata.question
+            raise InputError(f"{path}: question {question} needs points=, a number from 0 up.")
     marked = [cell.metadata["task"] for cell in notebook.cells if "task" in cell.metadata]
-    if marked != (declared := [task.id for task in folder.assignment.tasks]):
+    declared = [task.id for task in folder.assignment.tasks]
+    if marked != declared:
         raise InputError(f"{path} has cells for {marked}, but the assignment declares {declared}.")
     return notebook
 
 
 def hidden_cases(folder: Folder) -> dict[str, list[Case]]:
-    """By task. Empty where the folder has none."""
+    """Read the hidden cases, by task. A folder may have none."""
     path = folder.private_file("cases.toml")
     if not path.exists():
         return {}
@@ -105,11 +110,12 @@ def _with_setup(notebook: Notebook, source: str) -> str:
 
 
 def notebook_answers(folder: Folder) -> list[SampleAnswer]:
-    """Each task's "reference" and "starter"."""
+    """Take each task's "reference" and "starter" from the notebook."""
     notebook = read_solution(folder)
     answers = []
     for cell in notebook.cells:
-        if id := cell.metadata.get("task"):
+        id = cell.metadata.get("task")
+        if id:
             starter = re.sub(f"{BEGIN}.*?{END}", "", cell.source, flags=re.DOTALL)
             answers += [
                 SampleAnswer(id, "reference", "right", _with_setup(notebook, cell.source)),
@@ -119,7 +125,7 @@ def notebook_answers(folder: Folder) -> list[SampleAnswer]:
 
 
 def sample_answers(folder: Folder) -> list[SampleAnswer]:
-    """The notebook's answers, and the other right, slow and wrong ones from answers.py."""
+    """Read the notebook's answers, and the other right, slow and wrong ones from answers.py."""
     path = folder.private_file("answers.py")
     keys = ("task", "name", "expect")
     notebook = _read_cells(path, ("setup", *keys))

@@ -147,12 +147,12 @@ class Task:
 
     @property
     def starts_right(self) -> bool:
-        """Whether the starter is working code, which the student has to improve."""
+        """Tell whether the starter is working code, which the student has to improve."""
         return bool(self.speed or self.memory)
 
     @property
     def runs_on(self) -> str:
-        """The name of its adapter. Tasks with the same name share a fork server."""
+        """Name its adapter. Tasks with the same name share a fork server."""
         return self.framework + FOR_MEMORY if self.memory else self.framework
 
     @property
@@ -177,7 +177,7 @@ class Task:
         steps: Sequence[tuple[float, float]] | None = None,
         memory_steps: Sequence[tuple[float, float]] | None = None,
     ) -> "Task":
-        """This task with one course's points and targets. None keeps the published value.
+        """Copy this task with one course's points and targets. None keeps the published value.
 
         Raises ValueError if the changes don't fit the task.
         """
@@ -189,7 +189,8 @@ class Task:
             task = replace(task, memory=replace(self.memory, steps=limits))
         if (speed_points, target, stretch, steps) == (None,) * 4:
             return task
-        if (speed := self.speed) is None:
+        speed = self.speed
+        if speed is None:
             raise ValueError(f"{self.id} has no speed target, so only its points can be changed")
         if not steps and (speed_points, target) != (None, None):
             if len(speed.all_steps) > 1:
@@ -226,11 +227,11 @@ class Assignment:
                 raise ValueError(f"{self.id} needs tasks, each with its own id and its own name")
 
     def task(self, id: str) -> Task:
-        """The task with this id. Raises KeyError if there is none."""
+        """Find the task with this id. Raise KeyError if there is none."""
         task = {task.id: task for task in self.tasks}[id]
         return task if task.chapter else replace(task, chapter=self.chapter)
 
     def require_packages(self) -> None:
-        """Raises InputError, with the fix, unless all that its tasks need is installed."""
+        """Raise InputError, with the fix, unless all that its tasks need is installed."""
         for adapter in {task.adapter for task in self.tasks}:
             adapter.require(self.requires)

@@ -38,7 +38,8 @@ def write_template(solutions: Path, id: str, framework: str) -> Path:
         raise InputError(f"There is no framework {framework!r}. Choose: {', '.join(FRAMEWORKS)}.")
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}", id):
         raise InputError(f"{id!r} can't name an assignment. Use letters, digits, - and _: 21-mine.")
-    if (folder := solutions / id).exists():
+    folder = solutions / id
+    if folder.exists():
         raise InputError(f"{folder} already exists. Choose another name, or remove it.")
     dialect = _DIALECTS[framework.partition("-")[0]]
     values = dict(zip(("import", "library", "sum", "mean", "tensor"), dialect, strict=True))

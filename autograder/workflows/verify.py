@@ -51,14 +51,15 @@ def should_be_right(answer: SampleAnswer, task: Task) -> bool:
 def gather(
     task: Task, hidden: Sequence[Case], sides: tuple[Side | None, Side], seed: str, largest: bool
 ) -> Evidence:
-    """Plays every case, even after a mismatch. With `largest`, the largest round size too."""
+    """Play every case, even after a mismatch. With `largest`, play the largest round size too."""
     wrongs: list[WrongAnswer] = []
     errors: dict[str, float] = {}
 
     def record(inputs: Data, expected: Data, got: Data) -> None:
         for check in (check for check in task.checks if isinstance(check, Close)):
             errors[check.key] = max(errors.get(check.key, 0.0), check.error(expected, got))
-        if mismatch := first_mismatch(task.checks, inputs, expected, got):
+        mismatch = first_mismatch(task.checks, inputs, expected, got)
+        if mismatch:
             wrongs.append(WrongAnswer(mismatch.key, mismatch.what, mismatch.detail))
 
     trial = Trial(replace(task, checks=(record,)), *sides, Draws(task, seed))
@@ -97,7 +98,7 @@ def on_outcome(answer: SampleAnswer, task: Task, evidence: Evidence) -> Remark:
 
 
 def on_target(answer: SampleAnswer, result: TaskResult) -> Remark:
-    """The reference must meet every step, a right answer the easiest, and a slow one none."""
+    """Check that the reference meets every step, a right answer the first, and a slow one none."""
     if answer.expect == "accuracy":
         fails = result.failure == "accuracy"
         return Remark(fails, "fails on accuracy" if fails else f"should fail. {result.message}")
@@ -133,7 +134,7 @@ def on_tolerances(task: Task, tried: Sequence[tuple[SampleAnswer, Evidence]]) ->
 
 
 def sample_program(plan: TaskPlan, answer: SampleAnswer) -> Program:
-    """The reference and the starter run in their notebook. Other answers run on their own."""
+    """Give the cells to run: the notebook for a reference or starter, else the answer alone."""
     if answer.name in ("reference", "starter"):
         return plan.reference if answer.name == "reference" else plan.starter
     return Program((Cell(1, answer.source),), {plan.id: plan.task.defines})

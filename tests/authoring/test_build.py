@@ -4,6 +4,7 @@ import pytest
 
 from autograder import bundled
 from autograder.tasks import build as builder
+from autograder.tasks.solutions import BEGIN, END
 from autograder.trees import files_in
 from tests.classroom import HOME_OF, THIRD, sample
 
@@ -77,3 +78,16 @@ def test_the_engine_names_no_assignment_and_no_task():
     source = " ".join(f"{path.name} {path.read_text()}" for path in files)
     names = {*HOME_OF, *(folder.id for folder in HOME_OF.values())}
     assert not [name for name in names if name in source]
+
+
+def test_keras_on_two_backends_in_one_notebook_fails(root):
+    declared = root / "solutions" / THIRD / "public/assignment.py"
+    edit(declared, 'id="serve_one",', 'id="serve_one", framework="keras-jax",')
+    assert "Keras on jax and tensorflow" in problems(root)
+
+
+@pytest.mark.parametrize("points", ["", "points=-1", "points=true"])
+def test_a_question_needs_its_points(root, points):
+    question = f'# %% [markdown] question="odd" {points}\n# {BEGIN}\n# So.\n# {END}\n'
+    (root / SOLUTION).write_text(f"{(root / SOLUTION).read_text()}\n{question}")
+    assert "question odd needs points=" in problems(root)
