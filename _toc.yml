@@ -38,7 +38,7 @@ parts:
       - file: book/17-speedrun
   - caption: For readers
     chapters:
-      - file: docs/running-notebooks
+      - file: docs/install
       - file: book/glossary
   - caption: For students
     chapters:

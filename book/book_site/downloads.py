@@ -19,11 +19,11 @@ PREFACE = (
     "built. When you run the cells, their outputs change, but those numbers stay. Links between "
     "chapters work if you keep the notebooks in one folder.*"
 )
-_GUIDE = "docs/running-notebooks"
+_GUIDE = "docs/install"
 _OFFER = (
     '<p class="run-this-page"><strong>Run this page yourself.</strong> Download '
     '<a href="{url}" download>{name}</a>. Open it in Jupyter, or in Colab with File &gt; Upload '
-    'notebook. Its first cell installs what it needs. <a href="{guide}">Running the notebooks</a> '
+    'notebook. Its first cell installs what it needs. <a href="{guide}">The install page</a> '
     "has the steps.</p>"
 )
 _SEE_FIRST_CELL = "*The install command is in the first cell of this notebook.*"
