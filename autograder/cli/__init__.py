@@ -32,7 +32,7 @@ for panel, commands in {
         scores.export,
         alike.alike,
     ),
-    "Runners": (runners.doctor, runners.calibrate, runners.scheduler, runners.worker),
+    "Runners": (runners.doctor, runners.calibrate, runners.keys, runners.scheduler, runners.worker),
     "Authors": (authors.new, authors.verify, authors.build),
 }.items():
     for command in commands:

@@ -1,5 +1,6 @@
 """The commands for a machine that grades."""
 
+import shlex
 import sys
 import time
 from contextlib import closing
@@ -10,8 +11,9 @@ import typer
 
 from autograder.cli import shared
 from autograder.cli.shared import say, solutions_folder
-from autograder.errors import InputError, cause_of
+from autograder.errors import InputError, cause_of, require_extra
 from autograder.runners.devices import DeviceChoice
+from autograder.runners.options import check_cluster
 from autograder.text import printable
 
 
@@ -100,10 +102,12 @@ def worker(
     ] = None,
 ) -> None:
     """Join the Dask scheduler at ADDRESS as a runner, with one timing slot per device."""
+    tls = shared.tls_of(tls_ca, tls_cert, tls_key)
+    check_cluster(address, tls)
+
     from autograder.runners.cluster import join
     from autograder.runners.pool import LocalRunners
 
-    tls = shared.tls_of(tls_ca, tls_cert, tls_key)
     hidden = (*tls.files(), *(private or ()))
     with closing(LocalRunners(device, not no_containment, hidden, say)) as runners:
         join(address, tls, runners, not no_containment, say)
@@ -116,6 +120,23 @@ def scheduler(
     tls_key: shared.TlsKey = None,
 ) -> None:
     """Run a Dask scheduler that opens no port but the one at ADDRESS."""
+    tls = shared.tls_of(tls_ca, tls_cert, tls_key)
+    check_cluster(address, tls)
+
     from autograder.runners.cluster import schedule
 
-    schedule(address, shared.tls_of(tls_ca, tls_cert, tls_key), say)
+    schedule(address, tls, say)
+
+
+def keys(folder: Annotated[Path, typer.Argument(help="Where to write them.")]) -> None:
+    """Make the TLS files for a scheduler, its runners and `grade`. Only you can read them."""
+    require_extra("cluster", "cryptography", "distributed")
+
+    from autograder.runners.cluster import write_keys
+
+    tls = write_keys(folder)
+    say(
+        f"Wrote three files in {folder}, valid for one year. Copy them to each machine with "
+        "`scp -rp`, and give these options to `scheduler`, `worker` and `grade`:"
+    )
+    print(shlex.join(tls.options()))

@@ -45,14 +45,25 @@ def calibration_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "inside-fit")
 
 
+def private_folder(*names: str) -> Path:
+    """Makes a folder in the cache that only its owner can enter, or tightens one that exists."""
+    folder = calibration_folder()
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    for name in names:
+        folder /= name
+        folder.mkdir(0o700, exist_ok=True)
+        folder.chmod(0o700)
+    return folder.resolve()
+
+
 def file_name(plan: TaskPlan) -> str:
     return f"{plan.id}-{plan.behaviour[:16]}.json"
 
 
 def store(path: Path, calibration: Calibration, hardware: str = "") -> None:
-    write_atomically(
-        path, _STORED.dump_json(StoredCalibration(FORMAT_VERSION, calibration, hardware))
-    )
+    private_folder(path.parent.name)
+    stored = StoredCalibration(FORMAT_VERSION, calibration, hardware)
+    write_atomically(path, _STORED.dump_json(stored), private=True)
 
 
 def read(path: Path) -> StoredCalibration | None:

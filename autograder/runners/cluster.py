@@ -1,19 +1,42 @@
-"""The same grading on Dask distributed. Runners get jobs; only the coordinator stores anything."""
+"""The same grading on Dask distributed. Runners get jobs; only the coordinator stores anything.
+
+This needs the `cluster` extra, so import it only when a cluster is asked for.
+"""
 
 import asyncio
+import logging
+import os
 import time
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from importlib import import_module
+from pathlib import Path
 from typing import Any
 
+import dask
+
 from autograder.errors import InputError, Say
+from autograder.files import write_atomically
 from autograder.runners.devices import DeviceChoice
 from autograder.runners.jobs import Graded, Job, Starting
-from autograder.runners.options import Tls
+from autograder.runners.options import Tls, check_cluster
 from autograder.runners.pool import LocalRunners
+
+# Nothing of Dask's may wake during a timing. It reads some of these settings as it is imported.
+dask.config.set(
+    {
+        "distributed.diagnostics.nvml": False,
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.system-monitor.interval": "1 hour",
+        "distributed.admin.system-monitor.gil.enabled": False,
+        "distributed.admin.tick.interval": "1 s",
+    }
+)
+
+import distributed  # noqa: E402
+
+logging.getLogger("distributed").setLevel(logging.ERROR)
 
 _ROLES = ("client", "scheduler", "worker")
 _PROGRESS = "inside-fit-progress"
@@ -22,42 +45,59 @@ RUNNER_SECONDS = 600
 """How long a coordinator waits for a first runner, which a batch queue may be slow to start."""
 
 
-@contextmanager
-def needing_dask() -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise InputError(f'A cluster needs Dask: pip install ".[cluster]". {error}.') from None
+class _WithoutHttp:
+    """Even without a dashboard, Dask serves its logs and tasks over plain HTTP, to anyone."""
+
+    def start_http_server(self, *arguments: Any, **options: Any) -> None:
+        pass
 
 
-def dask_nodes() -> Any:
-    with needing_dask():
-        return import_module("autograder.runners.dask_nodes")
+class DaskScheduler(_WithoutHttp, distributed.Scheduler):
+    pass
+
+
+class _DaskWorker(_WithoutHttp, distributed.Worker):
+    def __init__(self, scheduler: str, **options: Any) -> None:
+        """Listens only on the network that leads to the scheduler."""
+        host = distributed.utils.get_ip(distributed.comm.get_address_host(scheduler))
+        super().__init__(scheduler, host=host, **options)
+
+
+def write_keys(folder: Path) -> Tls:
+    """Writes a new certificate and its key, which all machines of one cluster share."""
+    authority, certificate, key = (folder / name for name in ("ca.pem", "runner.pem", "runner.key"))
+    for file in (authority, certificate, key):
+        if os.path.lexists(file):
+            raise InputError(f"{file} exists, and a cluster may be using it. Name another folder.")
+    made = distributed.Security.temporary().get_tls_config_for_role("worker")
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    for file, part in {authority: "ca_file", certificate: "cert", key: "key"}.items():
+        write_atomically(file, made[part], private=True)
+    return Tls(authority, certificate, key)
 
 
 def _security(address: str, tls: Tls, say: Say) -> Any:
+    check_cluster(address, tls)
     if not address.startswith("tls://"):
-        if tls.files():
-            raise InputError(f"With TLS files, the address must start with tls://, not {address}.")
-        say("Warning: without tls://, anyone who can reach the scheduler can run code on runners.")
-    if not tls.files():
-        return None
-    if len(tls.files()) < 3 or not all(file.is_file() for file in tls.files()):
-        raise InputError("TLS needs three files that exist: --tls-ca, --tls-cert and --tls-key.")
+        say("Warning: without tls://, any user of this machine can run code on the runners.")
+    return security_of(tls) if tls.files() else None
+
+
+def security_of(tls: Tls) -> Any:
     own = {"cert": str(tls.certificate), "key": str(tls.key)}
     roles = {f"tls_{role}_{k}": file for role in _ROLES for k, file in own.items()}
-    return dask_nodes().Security(require_encryption=True, tls_ca_file=str(tls.authority), **roles)
+    return distributed.Security(require_encryption=True, tls_ca_file=str(tls.authority), **roles)
 
 
 def _grade_on_runner(job: Job, name: str) -> Graded:
-    worker = dask_nodes().get_worker()
+    worker = distributed.get_worker()
     return worker.extensions["inside-fit"].grade(
         job, lambda task: worker.log_event(_PROGRESS, [name, task])
     )
 
 
 def resources(device: str | None, contained: bool) -> list[str]:
-    """What a job needs and a runner offers, in Dask's terms."""
+    """Names what a job needs and a runner offers, in Dask's terms."""
     return list(filter(None, ["slot", "contained" if contained else None, device]))
 
 
@@ -70,7 +110,8 @@ class ClusterRunners:
 
     def _pass_on(self, event: tuple[float, list[str]]) -> None:
         name, task = event[1]
-        if starting := self._watchers.get(name):
+        starting = self._watchers.get(name)
+        if starting:
             starting(task)
 
     def _slots(self) -> int:
@@ -97,7 +138,8 @@ class ClusterRunners:
         """A runner starts a framework with its first job for it."""
 
     def submit(self, job: Job, starting: Starting | None = None) -> Future[Graded]:
-        self._watchers[name := uuid.uuid4().hex] = starting
+        name = uuid.uuid4().hex
+        self._watchers[name] = starting
         future = self._executor.submit(_grade_on_runner, job, name)
         future.add_done_callback(lambda _: self._watchers.pop(name))
         return future
@@ -109,14 +151,15 @@ def cluster_runners(
 ) -> Iterator[ClusterRunners]:
     security = _security(address, tls, say)
     try:
-        client = dask_nodes().Client(
+        client = distributed.Client(
             address, security=security, timeout=CONNECT_SECONDS, set_as_default=False
         )
     except (OSError, ValueError, RuntimeError, TypeError) as error:
         raise InputError(f"Can't reach a Dask scheduler at {address}: {error}") from None
     needs = resources(None if choice is DeviceChoice.AUTO else choice.value, contained)
     with client:
-        if port := client.scheduler_info()["services"].get("dashboard"):
+        port = client.scheduler_info()["services"].get("dashboard")
+        if port:
             say(
                 f"Warning: this scheduler also serves plain HTTP to anyone, on port {port}. "
                 "`autograder scheduler` doesn't."
@@ -128,10 +171,10 @@ def join(address: str, tls: Tls, runners: LocalRunners, contained: bool, say: Sa
     """Grades jobs until the scheduler goes."""
     security, lanes = _security(address, tls, say), runners.capacity()
     offers = resources(runners.devices[0].kind, contained)
-    assert runners.slot("numpy").runner  # A host that can't contain answers must not join.
+    runners.slot("numpy").prove()  # A host that can't contain answers must not join.
 
     async def work() -> None:
-        worker = dask_nodes().Worker(
+        worker = _DaskWorker(
             address,
             nthreads=lanes,
             resources=dict.fromkeys(offers, lanes),
@@ -156,7 +199,7 @@ def schedule(address: str, tls: Tls, say: Say) -> None:
     security = _security(address, tls, say)
 
     async def work() -> None:
-        async with dask_nodes().Scheduler(host=address, security=security) as scheduler:
+        async with DaskScheduler(host=address, security=security) as scheduler:
             say(f"Listening at {scheduler.address}.")
             await scheduler.finished()
 

@@ -226,11 +226,12 @@ _mine = threading.local()
 def _locked(path: Path, alone: bool) -> Iterator[None]:
     import fcntl
 
-    try:
-        file = os.open(path, os.O_RDWR | os.O_NOFOLLOW)  # On NFS, locking needs writing.
-    except FileNotFoundError:
-        file = os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_CREAT)
-        os.fchmod(file, 0o666)  # Another user's grader takes turns with it too.
+    # The file stays empty. Anyone may lock it, so that another user's grader takes turns too.
+    with suppress(FileExistsError):
+        new = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL)
+        os.fchmod(new, 0o666)
+        os.close(new)
+    file = os.open(path, os.O_RDWR | os.O_NOFOLLOW)  # On NFS, locking needs writing.
     try:
         fcntl.flock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
         yield
@@ -239,6 +240,11 @@ def _locked(path: Path, alone: bool) -> Iterator[None]:
 
 
 class DeviceLock:
+    """Untimed work shares a device, and a timing has it alone.
+
+    The lock is a file, so it holds between threads, and between all graders and runners on a host.
+    """
+
     def __init__(self, device: str) -> None:
         # A cluster's nodes may share the temporary folder, and they share no device.
         host = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]

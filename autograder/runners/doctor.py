@@ -150,7 +150,7 @@ def _examine_device(
     for framework in usable:
         try:
             with closing(Slot(device, framework, contained)) as slot:
-                assert slot.runner
+                slot.prove()
                 yield from _grade_answers(framework, slot)
             if framework in ("jax", "torch") and installed_version("keras"):
                 framework = f"keras-{framework}"

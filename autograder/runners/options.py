@@ -1,11 +1,13 @@
 """Where and how a command grades: what `grade`, `regrade` and `serve` all ask of the runners."""
 
+import ipaddress
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from autograder.errors import InputError
+from autograder.errors import InputError, require_extra
 from autograder.runners.devices import DeviceChoice
 from autograder.sandbox.watch import Limits
 
@@ -20,6 +22,38 @@ class Tls:
 
     def files(self) -> tuple[Path, ...]:
         return tuple(filter(None, (self.authority, self.certificate, self.key)))
+
+    def options(self) -> list[str]:
+        """Spells the files as the commands take them."""
+        files = {"ca": self.authority, "cert": self.certificate, "key": self.key}
+        return [f"--tls-{name}={file}" for name, file in files.items()]
+
+
+def check_cluster(address: str, tls: Tls) -> None:
+    """Raises InputError unless Dask is installed and may use `address`. It contacts nothing."""
+    if not re.fullmatch(r"tls://[^/]*", address):
+        if tls.files():
+            raise InputError(f"With TLS files, the address must start with tls://, not {address}.")
+        if not _is_loopback(address):
+            raise InputError(
+                f"{address} is refused: without TLS, anyone who reaches it can run code on the "
+                "runners and return any score. Run `autograder keys FOLDER`, pass the options that "
+                "it prints, and start the address with tls://."
+            )
+    if tls.files() and not (len(tls.files()) == 3 and all(map(Path.is_file, tls.files()))):
+        raise InputError("TLS needs three files that exist: --tls-ca, --tls-cert and --tls-key.")
+    require_extra("cluster", "distributed")
+
+
+def _is_loopback(address: str) -> bool:
+    """Says whether the host is spelled as loopback. Any other name may resolve to anything."""
+    match = re.fullmatch(r"(?:tcp://)?(localhost|[\d.]+|\[[\d:]+\])(?::\d+)?", address)
+    if not match:
+        return False
+    try:
+        return match[1] == "localhost" or ipaddress.ip_address(match[1].strip("[]")).is_loopback
+    except ValueError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -38,7 +72,7 @@ class Slurm:
     """This machine's name or address, as the nodes reach it."""
 
     def options(self, gpu: bool) -> list[str]:
-        """For sbatch."""
+        """Spells the request as sbatch takes it."""
         gpus = self.gpus or ("1" if gpu else None)
         given = {
             "partition": self.partition,
@@ -69,3 +103,7 @@ class RunnerOptions:
     def __post_init__(self) -> None:
         if self.slurm and (self.scheduler or self.tls.files()):
             raise InputError("--slurm sets up its own scheduler and TLS. Leave out those options.")
+        if self.scheduler:
+            check_cluster(self.scheduler, self.tls)
+        if self.slurm:
+            require_extra("cluster", "cryptography", "dask_jobqueue", "distributed")

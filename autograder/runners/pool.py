@@ -67,7 +67,7 @@ class LocalRunners:
         if not (may_fall_back and (device, framework) in self._unusable):
             slot = self._started(device, framework)
             try:
-                assert slot.runner
+                slot.prove()
                 return slot
             except InputError as error:
                 if not may_fall_back:

@@ -17,20 +17,19 @@ from typing import Any
 import numpy as np
 
 from autograder.frameworks import ADAPTERS
-from autograder.sandbox import cells, wire
+from autograder.sandbox import cells
 from autograder.sandbox.access import worker_access
 from autograder.sandbox.containment import contain
 from autograder.sandbox.failures import SideFailed, failure_of, locate
 from autograder.sandbox.server import HostFacts, start_cuda_driver
+from autograder.sandbox.wire import Channel, Message
 from autograder.tasks.catalog import load
 from autograder.tasks.checks import Data
 from autograder.tasks.stage import SideDriver, own_answer
 
-Reply = tuple[dict[str, Any], Data]
-
 
 def preload(framework: str) -> None:
-    """In the fork server: all that every worker would otherwise do for itself."""
+    """Does once, in the fork server, all that every worker would otherwise do for itself."""
     for module in ("checks", "models", "spec"):
         import_module(f"autograder.tasks.{module}")
     gpu = bool(os.environ["CUDA_VISIBLE_DEVICES"])
@@ -41,7 +40,7 @@ def preload(framework: str) -> None:
 
 
 def _leave_last_words(stack_file: int) -> None:
-    """However this process ends or hangs, the grader can read where in the notebook it was."""
+    """Lets the grader read where in the notebook this process was, however it ends or hangs."""
     faulthandler.enable(stack_file, all_threads=False)
     faulthandler.register(signal.SIGUSR1, stack_file)
 
@@ -54,13 +53,13 @@ def _leave_last_words(stack_file: int) -> None:
 
 
 class _WorkerService:
-    """Each public method serves the request of that name."""
+    """Each method that takes a request serves the one of that name."""
 
     def __init__(self, stack_file: int, host: HostFacts) -> None:
         self._cells, self._host = cells.Cells(stack_file), host
         self._failure = failure_of
 
-    def start(self, request: dict[str, Any], inputs: Data) -> Reply:
+    def start(self, request: dict[str, Any], inputs: Data) -> Message:
         scratch = Path(request["scratch"])
         os.chdir(scratch)
         os.environ.update(HOME=str(scratch), TMPDIR=str(scratch))
@@ -72,7 +71,8 @@ class _WorkerService:
         resource.setrlimit(resource.RLIMIT_NOFILE, (512, 512))
         Path("/proc/self/oom_score_adj").write_text("1000")
         writable = [scratch]
-        if cache := request["compile_cache"]:
+        cache = request["compile_cache"]
+        if cache:
             os.environ["CUDA_CACHE_PATH"] = cache
             writable += [] if scratch in Path(cache).parents else [Path(cache)]
         way, framework = self._host.way, ADAPTERS[request["framework"]]
@@ -96,7 +96,7 @@ class _WorkerService:
         return {"protection": [*way.protection, "limits"], "landlock": way.landlock}, {}
 
     def _start_cuda(self) -> None:
-        """Before the answer's clock runs, since it can take seconds."""
+        """Starts the driver before the answer's clock runs, since that can take seconds."""
         if self._host.cuda_error:
             raise OSError(f"CUDA doesn't start on this host: {self._host.cuda_error}")
         try:
@@ -104,17 +104,17 @@ class _WorkerService:
         except OSError as error:
             raise OSError(f"CUDA starts on this host, but not in a worker: {error}") from error
 
-    def run_cell(self, request: dict[str, Any], inputs: Data) -> Reply:
+    def run_cell(self, request: dict[str, Any], inputs: Data) -> Message:
         return self._cells.run(**request["cell"]), {}
 
-    def run_with_interrupt(self, request: dict[str, Any], inputs: Data) -> Reply:
+    def run_with_interrupt(self, request: dict[str, Any], inputs: Data) -> Message:
         return self._cells.run_with_interrupt(**request["cell"]), {}
 
-    def remember(self, request: dict[str, Any], inputs: Data) -> Reply:
+    def remember(self, request: dict[str, Any], inputs: Data) -> Message:
         self._cells.remember()
         return {}, {}
 
-    def take(self, request: dict[str, Any], inputs: Data) -> Reply:
+    def take(self, request: dict[str, Any], inputs: Data) -> Message:
         task = self._assignment.task(request["task"])
         function = task.baseline
         if request["answer"]:
@@ -123,30 +123,22 @@ class _WorkerService:
         self._failure = self._stage.failure
         return {}, {}
 
-    def prepare(self, request: dict[str, Any], inputs: Data) -> Reply:
+    def prepare(self, request: dict[str, Any], inputs: Data) -> Message:
         self._stage.prepare(request["case"], request["seed"])
         return {}, {}
 
-    def play(self, request: dict[str, Any], inputs: Data) -> Reply:
+    def play(self, request: dict[str, Any], inputs: Data) -> Message:
         return {}, self._stage.play(inputs)
 
-    def observe(self, request: dict[str, Any], inputs: Data) -> Reply:
+    def observe(self, request: dict[str, Any], inputs: Data) -> Message:
         return self._stage.observe(inputs), {}
 
-    def __call__(self, request: dict[str, Any], inputs: Data) -> Reply:
-        try:
-            return getattr(self, request["do"])(request, inputs)
-        except SideFailed as failed:
-            return {"failed": failed.report()}, {}
-        except BaseException as error:
-            return {"failed": self._failure(error, locate).report()}, {}
+    def failed(self, error: BaseException) -> Message:
+        failed = error if isinstance(error, SideFailed) else self._failure(error, locate)
+        return {"failed": failed.report()}, {}
 
 
-def serve(channel: socket.socket, stack_file: int, host: HostFacts) -> None:
+def serve(connection: socket.socket, stack_file: int, host: HostFacts) -> None:
     _leave_last_words(stack_file)
-    service, me = _WorkerService(stack_file, host), os.getpid()
-    while True:
-        reply = service(*wire.decode(partial(wire.read_exactly, channel.recv_into)))
-        if os.getpid() != me:
-            return  # The answer forked. Only the original speaks.
-        channel.sendall(wire.encode(*reply))
+    service = _WorkerService(stack_file, host)
+    Channel(connection).serve(service, service.failed)

@@ -10,7 +10,7 @@ from pathlib import Path
 from autograder.errors import InputError
 from autograder.frameworks import ADAPTERS
 from autograder.results import MemoryResult, Runner
-from autograder.runners.calibrate import Calibrations, calibration_folder, goal_of
+from autograder.runners.calibrate import Calibrations, calibration_folder, goal_of, private_folder
 from autograder.runners.contained import TRUSTED_LIMITS, Baselines, ContainedSides, ContainedWorker
 from autograder.runners.devices import Device, DeviceLock, describe
 from autograder.sandbox.launcher import ForkServer, ServerLost, WorkerSettings
@@ -94,10 +94,8 @@ class ReferenceNeeds:
 def _compile_cache(device: Device) -> Path | None:
     """One for each model of card and driver, so that a cluster's equal nodes share it."""
     if device.card:
-        folder = calibration_folder() / "compiled" / digest(device.name, device.driver)[:16]
         with suppress(OSError):  # A read-only home only costs time.
-            folder.mkdir(parents=True, exist_ok=True)
-            return folder.resolve()
+            return private_folder("compiled", digest(device.name, device.driver)[:16])
     return None
 
 
@@ -118,7 +116,7 @@ class Slot:
 
     @cached_property
     def runner(self) -> Runner:
-        """Starts a worker to see. Raises InputError if this host can't give what was asked."""
+        """What is in force here, as the first worker reports it. It may raise as `prove` does."""
         try:
             with self.device_lock.shared(), Worker(self.server, Limits(memory_mb=16384)) as worker:
                 return replace(
@@ -126,6 +124,10 @@ class Slot:
                 )
         except ServerLost as error:
             raise InputError(f"This runner can't grade. {error}") from None
+
+    def prove(self) -> Runner:
+        """Makes sure that a worker starts here, and raises InputError if none does."""
+        return self.runner
 
     def kernel(
         self, code: PublicCode, limits: Limits, files: Mapping[str, bytes]

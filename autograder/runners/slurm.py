@@ -17,8 +17,15 @@ from pathlib import Path
 from typing import Any
 
 from autograder.errors import InputError, Say
-from autograder.runners.calibrate import calibration_folder
-from autograder.runners.cluster import ClusterRunners, dask_nodes, needing_dask, resources
+from autograder.runners.calibrate import private_folder
+from autograder.runners.cluster import (
+    ClusterRunners,
+    DaskScheduler,
+    distributed,
+    resources,
+    security_of,
+    write_keys,
+)
 from autograder.runners.devices import DeviceChoice
 from autograder.runners.options import Slurm
 
@@ -28,12 +35,18 @@ _NEVER = re.compile(r"Partition(Time|Node)Limit|PartitionConfig|BadConstraints|I
 """Slurm's reasons for a job that it accepts, and will never start."""
 
 
-def _new_job(options: list[str], command: list[str]) -> Any:
-    """Options go on sbatch's command line, where any text is safe, and not into the script."""
-    job = import_module("dask_jobqueue.slurm").SLURMJob(cores=1, memory="1G")
-    job.submit_command = shlex.join(["sbatch", *options])
-    job.job_header, job._command_template = "", f"exec {shlex.join(command)}"
-    return job
+def _job_class(options: list[str], command: list[str]) -> Callable[[], Any]:
+    """Makes dask-jobqueue's job start a runner of ours, which Dask's own worker is not."""
+    from dask_jobqueue.slurm import SLURMJob
+
+    class RunnerJob(SLURMJob):
+        # Options go on sbatch's command line, where any text is safe, and not into the script.
+        submit_command = shlex.join(["sbatch", *options])
+
+        def job_script(self) -> str:
+            return f"#!/bin/sh\nexec {shlex.join(command)}\n"
+
+    return partial(RunnerJob, cores=1, memory="1G")  # It insists on these, which go unused.
 
 
 class SlurmRunners(ClusterRunners):
@@ -65,7 +78,8 @@ class SlurmRunners(ClusterRunners):
                     f"No Slurm job is left. {self._last_words} The results so far are kept. "
                     "Run the same command to grade the rest."
                 )
-            if slots := self._slots():
+            slots = self._slots()
+            if slots:
                 return slots
             time.sleep(0.5)
 
@@ -120,19 +134,11 @@ class SlurmRunners(ClusterRunners):
                 self._say(f"Warning: a Slurm job ended before it could grade. {self._last_words}")
 
 
-def _tls_options(security: Any, folder: Path) -> Iterator[str]:
-    contents = security.get_tls_config_for_role("worker")
-    for option, key in {"ca": "ca_file", "cert": "cert", "key": "key"}.items():
-        (folder / f"{option}.pem").write_text(contents[key])
-        yield f"--tls-{option}={folder}/{option}.pem"
-
-
 @contextmanager
 def _stopped_by_any_signal() -> Iterator[None]:
-    """So that a closed terminal, or `kill`, cancels the jobs as Ctrl-C does."""
+    """Makes a closed terminal, or `kill`, cancel the jobs as Ctrl-C does."""
     before = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
-    with needing_dask():
-        import_module("dask_jobqueue")  # This makes Ctrl-C exit with 0, which is undone below.
+    import_module("dask_jobqueue")  # This makes Ctrl-C exit with 0, which is undone below.
     with ExitStack() as restore:
         for number, handler in before.items():
             restore.callback(signal.signal, number, handler)
@@ -150,20 +156,23 @@ def slurm_runners(
     if slurm.gpus and choice is DeviceChoice.CPU:
         raise InputError("--gpus asks for a GPU that --device cpu would not use. Leave one out.")
     gpu = bool(slurm.gpus) or choice is DeviceChoice.GPU
-    device, nodes = "gpu" if gpu else "cpu", dask_nodes()
-    calibration_folder().mkdir(parents=True, exist_ok=True)
+    device = "gpu" if gpu else "cpu"
     with _stopped_by_any_signal(), ExitStack() as stack:
         # It holds the key and the jobs' logs, so the nodes must share it, and only we may read it.
-        own = tempfile.TemporaryDirectory("", "slurm-", calibration_folder().resolve(), True)
-        folder, security = Path(stack.enter_context(own)), nodes.Security.temporary()
+        own = tempfile.TemporaryDirectory("", "slurm-", private_folder(), True)
+        folder = Path(stack.enter_context(own))
+        tls = write_keys(folder)
+        security = security_of(tls)
         host = slurm.host or socket.gethostname()
         listen = {"host": host, "protocol": "tls", "port": 0, "security": security}
         try:
-            scheduler = {"cls": nodes.Scheduler, "options": listen}
-            cluster = stack.enter_context(nodes.SpecCluster(scheduler=scheduler, security=security))
+            scheduler = {"cls": DaskScheduler, "options": listen}
+            cluster = stack.enter_context(
+                distributed.SpecCluster(scheduler=scheduler, security=security)
+            )
         except RuntimeError as error:
             raise InputError(f"Can't listen on {host}. {error}. See --coordinator.") from None
-        client = stack.enter_context(nodes.Client(cluster, set_as_default=False))
+        client = stack.enter_context(distributed.Client(cluster, set_as_default=False))
         log = f"--output={str(folder).replace('%', '%%')}/%j.log"
         name = f"inside-fit-{folder.name}"
         options = ["--nodes=1", "--no-requeue", *slurm.options(gpu), log, f"--job-name={name}"]
@@ -171,9 +180,9 @@ def slurm_runners(
         stack.callback(subprocess.run, ["scancel", f"--name={name}"], capture_output=True)
         command = [
             *(sys.executable, "-m", "autograder", "worker", cluster.scheduler_address),
-            *(f"--device={device}", *_tls_options(security, folder)),
+            *(f"--device={device}", *tls.options()),
             *(f"--private={path}" for path in private),
             *([] if contained else ["--no-containment"]),
         ]
-        needs, new_job = resources(device, contained), partial(_new_job, options, command)
+        needs, new_job = resources(device, contained), _job_class(options, command)
         yield SlurmRunners(client, needs, say, new_job, slurm.jobs, folder)

@@ -1,10 +1,19 @@
-"""Messages of JSON and raw arrays, capped in size. Nothing on the wire is ever unpickled."""
+"""The one way to call an object in another process: a worker, a student's check, or the runners.
+
+Messages are JSON and raw arrays, capped in size. This module unpickles nothing, so the other end
+need not be trusted.
+"""
 
 import json
 import math
+import os
 import re
+import socket
 import struct
+import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,25 +22,29 @@ MAX_HEADER_BYTES = 16 * 2**20
 MAX_ARRAY_BYTES = 64 * 2**20
 _LENGTH = struct.Struct("<I")
 _PLAIN_DTYPE = re.compile(r"[<|][biufU][1-9]\d{0,4}")
+_WATCH_SECONDS = 0.1
+
+Arrays = Mapping[str, np.ndarray]
+Message = tuple[dict[str, Any], Arrays]
 
 
 class WireError(Exception):
     """What arrived is not a message."""
 
 
-def encode(body: Mapping[str, Any], arrays: Mapping[str, np.ndarray] | None = None) -> bytes:
+def encode(body: Mapping[str, Any], arrays: Arrays | None = None) -> bytes:
     arrays = arrays or {}
     layout = [[name, array.dtype.str, array.shape] for name, array in arrays.items()]
     header = json.dumps({"body": body, "arrays": layout}).encode()
     return b"".join([_LENGTH.pack(len(header)), header, *(a.tobytes() for a in arrays.values())])
 
 
-def decode(read: Callable[[int], bytearray]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """One message, from a function that returns exactly the number of bytes asked for."""
+def decode(read: Callable[[int], bytearray], room: float = MAX_ARRAY_BYTES) -> Message:
+    """Reads one message, with a function that returns exactly the number of bytes asked for."""
     (length,) = _LENGTH.unpack(read(_LENGTH.size))
     if length > MAX_HEADER_BYTES:
         raise WireError(f"its header is over {MAX_HEADER_BYTES >> 20} MB")
-    arrays, room = {}, MAX_ARRAY_BYTES
+    arrays = {}
     try:
         header = json.loads(read(length))
         for name, dtype, shape in header["arrays"]:
@@ -40,7 +53,8 @@ def decode(read: Callable[[int], bytearray]) -> tuple[dict[str, Any], dict[str, 
             if len(shape) > 32 or not all(type(n) is int and n >= 0 for n in shape):
                 raise WireError("an array has an impossible shape")
             size = math.prod(shape) * np.dtype(dtype).itemsize
-            if (room := room - size) < 0:
+            room -= size
+            if room < 0:
                 raise WireError(f"its arrays are over {MAX_ARRAY_BYTES >> 20} MB")
             array = np.frombuffer(read(size), dtype).reshape(shape)
             if array.dtype.kind == "U" and (array.ravel().view("<u4") > 0x10FFFF).any():
@@ -59,3 +73,75 @@ def read_exactly(receive_into: Callable[[memoryview], int], size: int) -> bytear
             raise EOFError
         view = view[received:]
     return buffer
+
+
+class Channel:
+    """One end of a connection. A request's "do" names the method that the other end calls."""
+
+    def __init__(
+        self,
+        connection: socket.socket,
+        watch: Callable[[], None] | None = None,
+        room: float = MAX_ARRAY_BYTES,
+    ) -> None:
+        """`watch` runs ten times a second while the other end keeps this one waiting, and may
+        raise. `room` is the most bytes of arrays that one message may bring."""
+        connection.settimeout(_WATCH_SECONDS if watch else None)
+        self._connection, self._watch, self._room = connection, watch, room
+        self._last_watch = 0.0
+
+    def send(self, message: bytes) -> None:
+        """Sends what `encode` has made. That is apart, so that a clock can leave it out."""
+        self._last_watch = time.perf_counter()
+        unsent = memoryview(message)
+        while unsent:
+            unsent = unsent[self._patiently(self._connection.send, unsent) :]
+
+    def call(self, request: bytes) -> Message:
+        """Waits for the reply. Raises EOFError or ConnectionError if the other end has gone."""
+        self.send(request)
+        return self._receive()
+
+    def serve(
+        self, service: object, on_error: Callable[[BaseException], Message] | None = None
+    ) -> None:
+        """Calls `service.METHOD(request, arrays)` for each request, until the other end goes.
+
+        The reply is the message that the method returns, if any, or else that of `on_error`.
+        """
+
+        def answer(request: dict[str, Any], arrays: Arrays) -> Message | None:
+            try:
+                return getattr(service, request["do"])(request, arrays)
+            except BaseException as error:
+                if on_error is None:
+                    raise
+                return on_error(error)
+
+        me = os.getpid()
+        with suppress(EOFError, ConnectionError):
+            while True:
+                reply = answer(*self._receive())
+                if os.getpid() != me:
+                    return  # The method forked. Only the original speaks.
+                if reply is not None:
+                    self.send(encode(*reply))
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _receive(self) -> Message:
+        receive_into = partial(self._patiently, self._connection.recv_into)
+        return decode(partial(read_exactly, receive_into), self._room)
+
+    def _patiently(self, transfer: Callable[[memoryview], int], view: memoryview) -> int:
+        # Watching costs a millisecond, so it happens while waiting, not while a reply is there.
+        # A reply that trickles in must not put it off for ever, though.
+        is_due = time.perf_counter() - self._last_watch > 3 * _WATCH_SECONDS
+        while True:
+            if self._watch and is_due:
+                self._last_watch = time.perf_counter()
+                self._watch()
+            with suppress(TimeoutError):
+                return transfer(view)
+            is_due = True

@@ -6,14 +6,12 @@ import signal
 import socket
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self
 
-import numpy as np
 import psutil
 
 from autograder import bundled
@@ -24,8 +22,6 @@ from autograder.sandbox.launcher import ForkServer, ServerLost, last_text
 from autograder.sandbox.reports import reported_failure
 from autograder.sandbox.watch import MB, Limits, Usage, breach, bytes_used, starved, usage_of
 
-Data = Mapping[str, np.ndarray]
-_WATCH_SECONDS = 0.1
 _LEAST_FREE_BYTES = 4 * MB
 _REQUESTS_WORTH_OF_TIME = 5
 _START_SECONDS = 300
@@ -37,7 +33,7 @@ class HostOverloaded(Exception):
 
 class Reply(NamedTuple):
     body: dict[str, Any]
-    arrays: Data
+    arrays: wire.Arrays
     seconds: float
 
 
@@ -67,8 +63,8 @@ class Worker:
             self.scratch = scratch or resources.enter_context(server.scratch({}))
             self._output = resources.enter_context(tempfile.TemporaryFile(dir=self.scratch))
             self._stack = resources.enter_context(tempfile.TemporaryFile(dir=self.scratch))
-            self._channel, theirs = socket.socketpair()
-            resources.enter_context(self._channel).settimeout(_WATCH_SECONDS)
+            ours, theirs = socket.socketpair()
+            self._channel = wire.Channel(resources.enter_context(ours), self._watch)
             with theirs:
                 self.pid = server.fork(theirs.fileno(), self._output.fileno(), self._stack.fileno())
             resources.callback(self._end_quietly)
@@ -78,7 +74,7 @@ class Worker:
         self._memory_at_start, self.peak = self.memory_mb(), Usage()
 
     def _compile_cache(self, is_baseline: bool) -> Path | None:
-        """Only baselines write to the shared one, so that no answer leaves code for another."""
+        """Gives an answer a copy of the baselines' cache, so that it leaves no code for another."""
         shared, copy = self._server.setting.compile_cache, self.scratch / ".compiled"
         if not shared or is_baseline:
             return shared
@@ -120,24 +116,20 @@ class Worker:
     def request(
         self,
         body: Mapping[str, Any],
-        arrays: Data | None = None,
+        arrays: wire.Arrays | None = None,
         seconds: float | None = None,
         more_follows: bool = False,
     ) -> Reply:
-        """The clock runs from before the first byte is sent until the last has come back.
+        """Calls the worker, with a clock from before the first byte until the last has come back.
 
         With `more_follows` the worker is left running, so that waking it isn't in the next clock.
         """
-        unsent = memoryview(wire.encode(body, arrays))
+        request = wire.encode(body, arrays)
         self._allowed = seconds or self._limits.seconds
         self._signal(signal.SIGCONT)
         self._started = time.perf_counter()
-        self._last_watch = self._started
         try:
-            while unsent:
-                unsent = unsent[self._patiently(self._channel.send, unsent) :]
-            receive = partial(self._patiently, self._channel.recv_into)
-            reply = Reply(*wire.decode(partial(wire.read_exactly, receive)), self._elapsed())
+            reply = Reply(*self._channel.call(request), self._elapsed())
         except (EOFError, ConnectionError):
             self._died()
         except wire.WireError as error:
@@ -158,15 +150,16 @@ class Worker:
         return reply
 
     def start_counting(self) -> None:
-        """What the notebook's cells have used so far doesn't count against the answer."""
+        """Leaves what the notebook's cells have used so far out of the answer's limits."""
         held = max(0, int(self.memory_mb() - self._memory_at_start))
         self.used_seconds = 0.0
         self._limits = replace(self._limits, memory_mb=self._limits.memory_mb + held)
 
     def check_totals(self) -> None:
-        """For an answer, which could otherwise stay just inside the limits of each request."""
+        """Stops an answer that stays just inside the limits of each request for too long."""
         self.check_limits()
-        if self.used_seconds > (total := _REQUESTS_WORTH_OF_TIME * self._limits.seconds):
+        total = _REQUESTS_WORTH_OF_TIME * self._limits.seconds
+        if self.used_seconds > total:
             self._fail("timeout", f"took more than {total:g} s over all its rounds")
 
     def memory_mb(self) -> float:
@@ -178,18 +171,7 @@ class Worker:
     def _elapsed(self) -> float:
         return time.perf_counter() - self._started
 
-    def _patiently(self, transfer: Callable[[memoryview], int], view: memoryview) -> int:
-        # Watching costs a millisecond, so it happens while waiting, not while a reply is there.
-        # A reply that trickles in must not put it off for ever, though.
-        if time.perf_counter() - self._last_watch > 3 * _WATCH_SECONDS:
-            self._watch()
-        while True:
-            with suppress(TimeoutError):
-                return transfer(view)
-            self._watch()
-
     def _watch(self) -> None:
-        self._last_watch = time.perf_counter()
         if self._is_dead():  # Its children may be holding the channel open.
             self._died()
         self.check_limits()
@@ -204,7 +186,8 @@ class Worker:
             self._fail("output", f"printed more than {self._limits.output_mb} MB", where=where)
         used = usage_of(self.pid, self.scratch, self._limits)
         self.peak = Usage.most_of([self.peak, used])
-        if broken := breach(used, self._limits):
+        broken = breach(used, self._limits)
+        if broken:
             self._fail(*broken, where=where)
 
     def _is_dead(self) -> bool:

@@ -6,14 +6,17 @@ Nothing is contained. The process is there so that a crash or a hang costs only 
 import faulthandler
 import multiprocessing
 import os
+import socket
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from autograder.errors import cause_of
 from autograder.notebooks.program import Cell
@@ -21,6 +24,7 @@ from autograder.results import TaskResult
 from autograder.sandbox import cells
 from autograder.sandbox.failures import SideFailed, failure_in_dump, locate
 from autograder.sandbox.reports import CellReport, cell_report
+from autograder.sandbox.wire import Arrays, Channel, Message, WireError, encode
 from autograder.tasks import scoring
 from autograder.tasks.catalog import load
 from autograder.tasks.local import judge_here
@@ -29,7 +33,7 @@ from autograder.tasks.trial import WrongAnswer
 from autograder.trees import write_files
 
 
-class _Inside:
+class _CheckService:
     """Each public method serves the request of that name."""
 
     def __init__(self, scratch: Path, task_id: str, stack_file: int) -> None:
@@ -47,17 +51,19 @@ class _Inside:
         finally:
             faulthandler.cancel_dump_traceback_later()
 
-    def run_cell(self, cell: Cell, until: int | None, watch: list[str], seconds: float) -> Any:
-        with self._limit(seconds):
-            return self._cells.run(cell.source, cell.number, until, watch)
+    def run_cell(self, request: dict[str, Any], arrays: Arrays) -> Message:
+        with self._limit(request["seconds"]):
+            return self._cells.run(**request["cell"]), {}
 
-    def remember(self) -> None:
+    def remember(self, request: dict[str, Any], arrays: Arrays) -> Message:
         self._cells.remember()
+        return {}, {}
 
-    def judge(
-        self, task_id: str, changes: Mapping[str, Any], untouched: bool, seconds: float
-    ) -> TaskResult:
-        task = self._assignment.task(task_id).adjusted(**changes)
+    def judge(self, request: dict[str, Any], arrays: Arrays) -> Message:
+        task = self._assignment.task(request["task"]).adjusted(**request["changes"])
+        return asdict(self._judged(task, request["untouched"], request["seconds"])), {}
+
+    def _judged(self, task: Task, untouched: bool, seconds: float) -> TaskResult:
         try:
             answer = self._cells.answer(task.defines)
             # Only the answer's own rounds are limited, and each on its own.
@@ -74,24 +80,35 @@ def _fault(task: Task, error: Exception) -> TaskResult:
     return replace(scoring.fault(task, ""), message=f"The check itself failed: {cause_of(error)}")
 
 
-def _serve(pipe: Any, scratch: Path, task_id: str, dump: Path) -> None:
+def _serve(connection: socket.socket, scratch: Path, task_id: str, dump: Path) -> None:
     with open(os.devnull, "r+") as null, dump.open("a") as stack:
         for descriptor in (0, 1, 2):
             os.dup2(null.fileno(), descriptor)
         faulthandler.enable(stack, all_threads=False)
-        inside = _Inside(scratch, task_id, stack.fileno())
-        while True:
-            method, arguments = pipe.recv()
-            pipe.send(getattr(inside, method)(*arguments))
+        Channel(connection).serve(_CheckService(scratch, task_id, stack.fileno()))
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """Hides the log lines of a process that starts inside this, such as its framework's."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    try:
+        with open(os.devnull, "w") as null:
+            os.dup2(null.fileno(), 2)
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
 
 
 def _context(task: Task) -> Any:
-    """On Linux, one process imports the framework and the others are its forks."""
+    """Chooses how processes start. On Linux, they are forks of one that has the framework."""
     os.environ.update(cells.ENVIRONMENT | task.adapter.environment(), TF_CPP_MIN_LOG_LEVEL="3")
     if sys.platform != "linux":
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([f"{__package__}.silence", __name__, *task.adapter.packages])
+    context.set_forkserver_preload([__name__, *task.adapter.packages])
     return context
 
 
@@ -103,19 +120,21 @@ class StudentKernel:
         scratch, self._dump = Path(self._folder.name, "work"), Path(self._folder.name, "stack")
         write_files(scratch, files)
         context = _context(task)
-        self._pipe, theirs = context.Pipe()
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours, self._watch)
         self._process = context.Process(target=_serve, args=(theirs, scratch, task.id, self._dump))
-        self._process.start()
-        theirs.close()
+        with theirs, _without_stderr():
+            self._process.start()
 
-    def _ask(self, method: str, *arguments: Any, seconds: float) -> Any:
+    def _watch(self) -> None:
+        if not self._process.is_alive():  # Something that it started may hold the channel open.
+            raise EOFError
+
+    def _ask(self, method: str, seconds: float, **request: Any) -> dict[str, Any]:
         try:
-            self._pipe.send((method, arguments))
-            # Something that it started may hold the pipe open after its end.
-            while not self._pipe.poll(0.5):
-                if not self._process.is_alive():
-                    raise EOFError
-            return self._pipe.recv()
+            return self._channel.call(encode({"do": method, "seconds": seconds, **request}))[0]
+        except WireError as error:
+            raise SideFailed("error", "gave an output that can't be read") from error
         except (EOFError, ConnectionError):
             dump = self._dump.read_text(errors="replace")
             if "Timeout (" in dump:  # faulthandler's own heading
@@ -128,20 +147,24 @@ class StudentKernel:
         self, cell: Cell, until: int | None, watch: list[str], seconds: float
     ) -> CellReport:
         start = time.monotonic()
-        said = self._ask("run_cell", cell, until, watch, seconds, seconds=seconds)
+        own = {"source": cell.source, "number": cell.number, "until": until, "watch": watch}
+        said = self._ask("run_cell", seconds, cell=own)
         return cell_report(said, time.monotonic() - start)
 
     def remember(self) -> None:
-        self._ask("remember", seconds=self._seconds)
+        self._ask("remember", self._seconds)
 
     def judge(self, task: Task, changes: Mapping[str, Any], untouched: bool) -> TaskResult:
-        seconds = self._seconds
         try:
-            return self._ask("judge", task.id, changes, untouched, seconds, seconds=seconds)
+            said = self._ask(
+                "judge", self._seconds, task=task.id, changes=changes, untouched=untouched
+            )
+            return TypeAdapter(TaskResult).validate_python(said)
         except SideFailed as failed:
             return scoring.lost(task, None, failed.kind, str(WrongAnswer.of(failed)))
 
     def close(self) -> None:
         self._process.kill()
         self._process.join()
+        self._channel.close()
         self._folder.cleanup()

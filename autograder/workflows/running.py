@@ -6,10 +6,8 @@ from contextlib import AbstractContextManager, closing
 from pathlib import Path
 
 from autograder.errors import InputError, Say, cause_of
-from autograder.runners.cluster import cluster_runners
 from autograder.runners.jobs import Graded
 from autograder.runners.pool import LocalRunners, Runners
-from autograder.runners.slurm import slurm_runners
 from autograder.workflows.orders import Order
 
 _log = logging.getLogger(__name__)
@@ -18,6 +16,8 @@ _log = logging.getLogger(__name__)
 def runners_for(order: Order, workspace: Path, say: Say) -> AbstractContextManager[Runners]:
     options = order.runners
     if options.scheduler:
+        from autograder.runners.cluster import cluster_runners
+
         return cluster_runners(
             options.scheduler, options.tls, options.device, options.contained, say
         )
@@ -25,6 +25,8 @@ def runners_for(order: Order, workspace: Path, say: Say) -> AbstractContextManag
     private = (order.submissions or order.course, order.course, order.solutions, history, workspace)
     resolved = tuple(path.resolve() for path in private)
     if options.slurm:
+        from autograder.runners.slurm import slurm_runners
+
         return slurm_runners(options.slurm, options.device, options.contained, resolved, say)
     return closing(LocalRunners(options.device, options.contained, resolved, say))
 

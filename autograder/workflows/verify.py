@@ -171,7 +171,7 @@ def verify(folder: Folder, runners: LocalRunners) -> Iterator[Remark]:
     folder.assignment.require_packages()
     answers = sample_answers(folder)
     for plan in plan_assignment(folder).tasks:
-        assert runners.slot(plan.task.runs_on).runner
+        runners.slot(plan.task.runs_on).prove()
         own, tried = [answer for answer in answers if answer.task == plan.id], []
         with ThreadPoolExecutor(runners.capacity() // len(runners.devices)) as threads:
             outcomes = threads.map(partial(_try, runners, plan), own)

@@ -125,6 +125,7 @@ def test_a_class_is_graded_once_though_a_job_is_cancelled(slurm, term, jobs):
         ports = listening(coordinator.pid)
         (key_folder,) = (term.root / "a cache's folder").glob("slurm-*")
         assert key_folder.stat().st_mode & 0o777 == 0o700
+        assert (key_folder / "runner.key").stat().st_mode & 0o777 == 0o600
         subprocess.run(["scancel", first], check=True)
         said += coordinator.stderr.read()
         printed = coordinator.stdout.read()

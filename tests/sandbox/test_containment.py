@@ -235,8 +235,8 @@ def test_honest_uses_of_files_threads_and_processes_work(worker):
 def test_a_forged_reply_is_the_answers_fault(worker):
     source = """
         import inspect
-        found = [f.frame.f_locals.get("channel") for f in inspect.stack(0) if f.function == "serve"]
-        found[0].sendall(b"\\xff" * 64)
+        serving = [f.frame.f_locals for f in inspect.stack(0) if f.function == "serve"]
+        serving[-2]["connection"].sendall(b"\\xff" * 64)
     """
     with pytest.raises(SideFailed, match="can't be read"):
         outcome(worker, source)

@@ -1,6 +1,8 @@
 import io
 import json
+import socket
 import struct
+import threading
 from contextlib import suppress
 from functools import partial
 
@@ -49,3 +51,31 @@ def test_objects_and_oversized_arrays_are_refused(layout):
 def test_any_layout_gives_plain_arrays_or_a_wire_error(layout):
     with suppress(wire.WireError, EOFError):
         assert all(array.dtype.kind == "f" for array in decode(framed(layout))[1].values())
+
+
+class Doubler:
+    def double(self, request, arrays):
+        return {}, {"x": 2 * arrays["x"]}
+
+
+def test_a_channel_calls_a_method_by_name_and_goes_on_after_an_error():
+    ours, theirs = socket.socketpair()
+    serving = wire.Channel(theirs), Doubler(), lambda error: ({"failed": repr(error)}, {})
+    server = threading.Thread(target=wire.Channel.serve, args=serving)
+    server.start()
+    with ours, theirs:
+        channel, large = wire.Channel(ours, watch=lambda: None), np.arange(10**6)
+        assert channel.call(wire.encode({"do": "double"}))[0] == {"failed": "KeyError('x')"}
+        doubled = channel.call(wire.encode({"do": "double"}, {"x": large}))[1]["x"]
+        np.testing.assert_equal(doubled, 2 * large)
+        channel.close()
+        server.join()
+
+
+def test_a_watch_ends_the_wait_for_a_silent_process():
+    def watch():
+        raise EOFError
+
+    ours, theirs = socket.socketpair()
+    with ours, theirs, pytest.raises(EOFError):
+        wire.Channel(ours, watch).call(wire.encode({"do": "nothing"}))
