@@ -25,7 +25,8 @@ def test_submit_prints_the_document_of_grade_without_its_secrets_and_remembers_t
     assert (first.own["student"], first.own["status"], first.own["score"]) == ("ann", "graded", 6)
     official = by_student(term.run("regrade", "ann", "--json"))["ann"]
     assert official.keys() - first.own.keys() == {"seed"}
-    assert official["tasks"][0].keys() - first.own["tasks"][0].keys() == {"private_detail"}
+    private = {"private_detail", "private_failure"}
+    assert official["tasks"][0].keys() - first.own["tasks"][0].keys() == private
     assert "HIDDEN" not in first.stdout and first.own["receipt"] in first.stderr
     second = server.submit(term.notebook(1, 1))
     assert "Attempt 2: 2 of 10" in second.stdout and "Attempt 1 counts" in second.stdout
