@@ -7,8 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from autograder.explain import explain_fit
-    from autograder.explain.profile import profile_step
+    from autograder.explain import explain_fit, profile_step
     from autograder.student.check import check, prepare
     from autograder.student.submit import submit
 
@@ -19,7 +18,7 @@ _HOMES = {
     "prepare": "autograder.student.check",
     "submit": "autograder.student.submit",
     "explain_fit": "autograder.explain",
-    "profile_step": "autograder.explain.profile",
+    "profile_step": "autograder.explain",
 }
 
 

@@ -1,4 +1,4 @@
-"""Counts of what TensorFlow does inside a block: the evidence for hints and for `explain_fit`.
+"""Counts of what TensorFlow and JAX do inside a block: the evidence for hints and `explain_fit`.
 
     with observe() as seen:
         train(xs, ys)
@@ -8,16 +8,19 @@ The counts are live, so they can be read inside the block too. They cover every 
 under observation could forge them, so they may feed a hint but never a score.
 """
 
+import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
-from autograder.frameworks import internals
+from autograder.frameworks import tensorflow_internals
 
+_JAX_EVENTS = "/jax/core/compile/"
 _QUICKEST_COMPILE = 0.002
 """Seconds. XLA needs several times this for a single addition."""
 
@@ -36,7 +39,8 @@ class Observed:
     """Calls that brought XLA new input shapes and took long enough to have compiled.
 
     TensorFlow doesn't expose its own count. This one misses shapes that arise inside a graph, and
-    may count a slow call whose shapes were compiled before any block was watching.
+    may count a slow call whose shapes were compiled before any block was watching. JAX reports
+    each of its compiles, and nothing else of it is counted.
     """
     trace_microseconds: int = field(default=0, compare=False)
     """Spent on those traces and on each one's first call, in which its graph is optimised."""
@@ -47,6 +51,8 @@ class Observed:
 class _Nesting(threading.local):
     in_trace = False
     in_graph_call = False
+    jax_tracing = jax_lowering = 0.0
+    """The seconds that JAX has spent on the function that it will compile next."""
 
 
 _nesting = _Nesting()
@@ -76,6 +82,10 @@ def observe() -> Iterator[Observed]:
 
 
 def _install() -> None:
+    if sys.modules.get("jax"):
+        _listen_to_jax()
+    if sys.modules.get("keras") and not sys.modules.get("tensorflow"):
+        return  # Keras runs on another backend, and loading TensorFlow would take seconds.
     for name, counting in (
         ("trace", _counting_traces),
         ("create_iterator", _counting_iterators),
@@ -83,14 +93,28 @@ def _install() -> None:
         ("execute", _counting_ops),
         ("call_graph", _counting_graph_calls),
     ):
-        _patches.enter_context(internals.wrapped(name, counting))
+        _patches.enter_context(tensorflow_internals.MODULES.wrapped(name, counting))
 
 
-def _is_tf_datas(options: Any) -> bool:
-    """tf.data traces what is given to `map`, and its own helpers for each distributed iterator."""
-    module = str(getattr(options.python_function, "__module__", ""))
-    is_helper = module.startswith("tensorflow.python.data.")
-    return is_helper or "_tf_data_function" in (options.attributes or ())
+@cache
+def _listen_to_jax() -> None:
+    # Older versions can't remove a listener. It changes nothing while no block is watching.
+    sys.modules["jax"].monitoring.register_event_duration_secs_listener(_hear_jax)
+
+
+def _hear_jax(event: str, seconds: float, **_: Any) -> None:
+    if not _watchers:
+        return
+    if event == _JAX_EVENTS + "jaxpr_trace_duration":
+        _nesting.jax_tracing = max(_nesting.jax_tracing, seconds)  # The longest holds the others.
+    elif event == _JAX_EVENTS + "jaxpr_to_mlir_module_duration":
+        _nesting.jax_lowering = seconds
+    elif event == _JAX_EVENTS + "backend_compile_duration":
+        seconds += _nesting.jax_tracing + _nesting.jax_lowering
+        _nesting.jax_tracing = _nesting.jax_lowering = 0.0
+        for seen in _watchers:
+            seen.xla_compiles += 1
+            seen.xla_microseconds += round(seconds * 1e6)
 
 
 def _counting_traces(trace: Callable[..., Any]) -> Callable[..., Any]:
@@ -103,7 +127,7 @@ def _counting_traces(trace: Callable[..., Any]) -> Callable[..., Any]:
             return concrete
         finally:
             _nesting.in_trace = nested
-            if not nested and not _is_tf_datas(options):
+            if not nested and not tensorflow_internals.is_trace_of_tf_data(options):
                 seconds = time.perf_counter() - start
                 for seen in _watchers:
                     seen.traces += 1
@@ -165,22 +189,10 @@ def _counting_graph_calls(call: Callable[..., Any]) -> Callable[..., Any]:
 
 def _is_new_to_xla(function: Any, inputs: tuple[Any, ...]) -> bool:
     if function not in _xla_shapes:
-        _xla_shapes[function] = set() if _uses_xla(function) else None
+        _xla_shapes[function] = set() if tensorflow_internals.uses_xla(function) else None
     known = _xla_shapes[function]
     if known is None:
         return False
     before = len(known)
-    known.add(tuple(_shape(tensor) for tensor in inputs))
+    known.add(tuple(map(tensorflow_internals.quick_shape, inputs)))
     return len(known) > before
-
-
-def _shape(tensor: Any) -> tuple[int, ...] | None:
-    # Builds no TensorShape, which matters: a training step has an input for each variable.
-    return tensor._shape_tuple() if hasattr(tensor, "_shape_tuple") else None
-
-
-def _uses_xla(function: Any) -> bool:
-    attributes = function.cached_definition.attr
-    if "_XlaMustCompile" in attributes and attributes["_XlaMustCompile"].b:
-        return True
-    return any(_uses_xla(child) for child in function.children)

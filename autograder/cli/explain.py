@@ -16,8 +16,7 @@ from autograder.errors import InputError
 PARSING = {"allow_interspersed_args": False}
 """All that follows the script's name is the script's, even `--help`."""
 
-# Run by its path, not imported: its docstring says why.
-_RUNNER = Path(__file__).parents[1] / "explain" / "script.py"
+_RUNNER = [sys.executable, "-P", "-m", "autograder.explain.script"]
 
 
 def explain(
@@ -46,7 +45,7 @@ def explain(
     if len(set(files)) < len(files):
         raise InputError("The script, --html and --json must each name a different file.")
     request = {"budget": budget, "html_file": _output(html_file), "json_file": _output(json_file)}
-    command = [sys.executable, "-P", str(_RUNNER), json.dumps(request), script, *(arguments or ())]
+    command = [*_RUNNER, json.dumps(request), script, *(arguments or ())]
     status = subprocess.call(command)
     if status < 0:
         say(f"Error: {script} was ended by signal {-status}. It may have run out of memory.")

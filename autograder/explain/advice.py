@@ -1,112 +1,180 @@
-"""From the measurements to findings: each cause's share, its fixes, and how they did when tried."""
+"""From causes to findings: timing each suspect and each fix against the training as it is."""
 
+import json
 import math
-from dataclasses import dataclass, field, replace
+import random
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import metadata
 from typing import Any
 
-from autograder.explain import trials
-from autograder.explain.ablation import Held
-from autograder.explain.evidence import Diagnosis, evidence
-from autograder.explain.findings import Cause, Finding
-from autograder.explain.fixes import FIXES
-from autograder.explain.fixes.fix import Fix, comment
-from autograder.explain.progress import Progress
-from autograder.explain.reading import CHAPTERS, address_of
-from autograder.explain.sameness import Verdict
+from autograder.bundled import BOOK
+from autograder.explain import sameness
+from autograder.explain.causes.cause import (
+    WORTH_TRYING,
+    Cause,
+    Diagnosis,
+    Fix,
+    NotRebuildable,
+    Suspect,
+    comment,
+)
+from autograder.explain.measurements import StepSplit, Unit
+from autograder.explain.projection import IN_STEP, Phase, Projection, project
+from autograder.explain.report import Finding
+from autograder.explain.sameness import Sameness
+from autograder.explain.sampling import SampleLimits, median_seconds, take_sample
 from autograder.explain.training import Training
-from autograder.explain.waste import Waste
-from autograder.explain.wording import listed
+from autograder.explain.views import listed
+from autograder.results import Pair
 from autograder.text import duration
 from autograder.timing import Comparison
+from autograder.timing.interval import MIN_SAMPLES
+from autograder.timing.pairing import run_pair
 
-WORTH_TRYING = 0.1
-IN_STEP = (Cause.COMPUTE, Cause.STEP_DISPATCH, Cause.EAGER)
 _REAL_GAIN = 1.3
 """A step must get this many times faster without some work, for that work to count as waste."""
 _SHORTEST_TRIAL = 2.0
 _NO_TIME = "the budget was too short"
+_WORTH_SEARCHING = 0.15
+_ROUND = SampleLimits(sample=0.06, epoch=0.03, validation=0.015, fewest_epochs=2)
+_SHORTEST_ROUND = SampleLimits(sample=1e-9, epoch=0, validation=0, fewest_epochs=2)
+_MOST_PAIRS = 11
+_FEWEST_PAIRS = 3
+_STEP_ROUND = 0.03
+_FEWEST_STEP_PAIRS, _MOST_STEP_PAIRS = 2, MIN_SAMPLES + 2
 
 
-@dataclass
-class Share:
-    """One cause's part of the projection, and the fixes that have been timed already."""
-
-    seconds: float
-    evidence: list[str] = field(default_factory=list)
-    timed: list[tuple[Fix, dict[str, Any]]] = field(default_factory=list)
-    chapter: int | None = None
-
-
-def shares(found: Diagnosis, wastes: list[Waste]) -> dict[Cause, Share]:
-    """The projection's seconds, with what was found to be waste moved to causes of its own."""
-    total = found.projection.total
-    parts = {cause: Share(seconds) for cause, seconds in found.projection.seconds.items()}
-    for waste in wastes:
-        suspect, gain = waste.suspect, waste.gain
-        if gain.speedup < _REAL_GAIN or 0 < gain.low <= 1:
-            continue
-        affected = [*IN_STEP, *([Cause.VALIDATION] if suspect.in_validation else [])]
-        part = suspect.lasting * sum(parts[cause].seconds for cause in affected)
-        speedups = {
-            name: total / (total - part * (1 - 1 / ratio)) for name, ratio in _ratios(gain).items()
-        }
-        timed = suspect.fix, speedups | _as_fields(waste.verdict)
-        if not suspect.is_waste:
-            max((parts[cause] for cause in IN_STEP), key=lambda p: p.seconds).timed.append(timed)
-            continue
-        wasted = suspect.lasting * (1 - 1 / gain.speedup)
-        own = parts[suspect.cause]
-        for cause in affected:
-            own.seconds += parts[cause].seconds * wasted
-            parts[cause].seconds *= 1 - wasted
-        own.timed.append(timed)
-        own.chapter = own.chapter or suspect.chapter
-        own.evidence.append(
-            f"{suspect.seen} The same rows take {duration(gain.baseline_seconds)} now, "
-            f"and {duration(gain.answer_seconds)} after the change."
-        )
-    return parts
+def find_waste(causes: list[Cause], found: Diagnosis) -> list[str]:
+    """Move the time of needless work to the cause that suspects it. Return what was not timed."""
+    hints: list[str] = []
+    if not found.held.batches:
+        return hints
+    in_step = sum(found.projection.seconds[phase] for phase in IN_STEP) / found.projection.total
+    by_name = {cause.name: cause for cause in causes}
+    for cause in causes:
+        with found.optional(f"{cause.name} was not looked for"):
+            hints += cause.hints()
+            if in_step < _WORTH_SEARCHING or found.training.eager:
+                continue
+            for suspect in cause.suspects():
+                why_not = _try_suspect(suspect, cause, by_name)
+                if why_not and suspect.is_waste:
+                    untimed = f"This was not timed, because {why_not}."
+                    hints.append(f"{suspect.seen} {suspect.fix.advice} {untimed}")
+    return hints
 
 
-def advise(
-    parts: dict[Cause, Share], training: Training, found: Diagnosis, held: Held, clock: Progress
-) -> tuple[list[Finding], list[Finding]]:
-    """The findings, whose fixes leave the training as it is, and the fixes that change it."""
+def _try_suspect(suspect: Suspect, own: Cause, causes: dict[str, Cause]) -> str | None:
+    """Time the step without the suspect and book the gain, or say why that can't be done."""
+    found, clock = own.found, own.found.clock
+    step = found.split.seconds * (1 + suspect.steps / 2)
+    cost = found.trace_seconds * suspect.traces + (_FEWEST_STEP_PAIRS + 1) * step
+    # What is no waste is only tried if there is time to spare.
+    if cost >= (clock.left if suspect.is_waste else clock.left / 6):
+        return _NO_TIME
+    clock.stage(f"timing the step without {own.name}")
+    try:
+        gain, verdict = _time_without(suspect, found)
+    except NotRebuildable:
+        return "a subclass of Model can't be built again with the change"
+    except Exception as error:
+        return f"the changed step raised {type(error).__name__}"
+    if gain.speedup < _REAL_GAIN or 0 < gain.low <= 1:
+        return None
+
+    in_step = [causes[phase] for phase in IN_STEP]
+    affected = [*in_step, causes[Phase.VALIDATION]] if suspect.in_validation else in_step
+    total, part = found.projection.total, suspect.lasting * sum(one.seconds for one in affected)
+    speedups = {
+        name: total / (total - part * (1 - 1 / ratio)) for name, ratio in _ratios(gain).items()
+    }
+    timed = suspect.fix, speedups | _as_fields(verdict)
+    if not suspect.is_waste:
+        max(in_step, key=lambda cause: cause.seconds).timed.append(timed)
+        return None
+    wasted = suspect.lasting * (1 - 1 / gain.speedup)
+    for cause in affected:
+        own.seconds += cause.seconds * wasted
+        cause.seconds *= 1 - wasted
+    if suspect.chapter and not own.timed:
+        own.chapter = suspect.chapter
+    own.timed.append(timed)
+    own.seen.append(
+        f"{suspect.seen} The same rows take {duration(gain.baseline_seconds)} now, "
+        f"and {duration(gain.answer_seconds)} after the change."
+    )
+    return None
+
+
+def _time_without(suspect: Suspect, found: Diagnosis) -> tuple[Comparison, Sameness]:
+    """Measure how many times faster a step gets through the same rows without the suspect."""
+    training, held, clock = found.training, found.held, found.clock
+    variant, batch = suspect.without()
+    rounds = training.step_on(held, warm=False), variant.step_on(batch)
+
+    def baseline() -> float:
+        training.install()
+        return median_seconds(rounds[0], _STEP_ROUND) * suspect.steps
+
+    def without() -> float:
+        variant.install()
+        return median_seconds(rounds[1], _STEP_ROUND)
+
+    verdict = Sameness()
+    if suspect.fix.changes is None:
+        verdict = sameness.same_updates(training, held, variant, batch)
+    if verdict.changes:
+        verdict = Sameness(changes=f"{verdict.changes} {suspect.if_different}".strip())
+    coin, began = random.Random(), clock.left
+    pairs: list[Pair] = []
+    while len(pairs) < _MOST_STEP_PAIRS:
+        pairs.append(run_pair(baseline, without, coin))
+        if len(pairs) >= _FEWEST_STEP_PAIRS and clock.left < (began - clock.left) / len(pairs):
+            break
+    return Comparison(tuple(pairs)), verdict
+
+
+def advise(causes: list[Cause]) -> tuple[list[Finding], list[Finding]]:
+    """Return the findings, whose fixes leave the training as it is, and those that change it."""
     findings, tradeoffs = [], []
-    for cause, part in sorted(parts.items(), key=lambda item: -item[1].seconds):
-        if part.seconds <= 0:
+    for cause in sorted(causes, key=lambda cause: -cause.seconds):
+        if cause.seconds <= 0:
             continue
-        share = part.seconds / found.projection.total
-        said = " ".join(part.evidence) or evidence(cause, found, part.seconds)
-        chapter = part.chapter or CHAPTERS[cause]
         blank = Finding(
-            cause.value, share, part.seconds, said, "", chapter, reading=address_of(chapter)
+            str(cause.name),
+            cause.share,
+            cause.seconds,
+            cause.evidence(),
+            "",
+            cause.chapter,
+            reading=address_of(cause.chapter),
         )
-        fixes = FIXES[cause](training, found) if cause in FIXES else ()
-        tried = [(fix, _outcome(fix, blank, training, found, held, clock)) for fix in fixes]
-        offers = [_offer(blank, fix, training, fields) for fix, fields in [*part.timed, *tried]]
+        tried = list(cause.timed)
+        with cause.found.optional(f"No fix for {cause.name} was looked for"):
+            tried += [(fix, _outcome(fix, cause)) for fix in cause.fixes()]
+        offers = [_offer(blank, fix, cause.training, fields) for fix, fields in tried]
         harmful = [offer for offer in offers if offer.high is not None and offer.high < 1]
         offers = [offer for offer in offers if offer not in harmful]
         changing = [offer for offer in offers if offer.changes]
         safe = next((offer for offer in offers if not offer.changes), None)
         findings.append(safe or replace(blank, fix=_no_fix(bool(changing), bool(harmful))))
-        tradeoffs += changing if share >= WORTH_TRYING else []
+        tradeoffs += changing if cause.share >= WORTH_TRYING else []
     return findings, tradeoffs
 
 
-def _outcome(
-    fix: Fix, finding: Finding, training: Training, found: Diagnosis, held: Held, clock: Progress
-) -> dict[str, Any]:
+def _outcome(fix: Fix, cause: Cause) -> dict[str, Any]:
+    """Try a fix if that is worth it, and return the fields of its finding."""
+    found, clock = cause.found, cause.found.clock
     if not fix.runs and not fix.rebuild:
-        is_advice = finding.cause != Cause.RETRACING or not found.is_start_up(Cause.RETRACING)
-        return {"not_tried": "it needs a change to your own code"} if is_advice else {}
-    if finding.share < WORTH_TRYING:
+        return {} if cause.is_start_up else {"not_tried": "it needs a change to your own code"}
+    if cause.share < WORTH_TRYING:
         return {"not_tried": "there is little to gain"}
-    if clock.left < max(_SHORTEST_TRIAL, trials.cost_of_trying(fix, found)):
+    if clock.left < max(_SHORTEST_TRIAL, _cost_of_trying(fix, found)):
         return {"not_tried": _NO_TIME}
-    clock.stage(f"trying a fix for {finding.cause}")
+    clock.stage(f"trying a fix for {cause.name}")
     try:
-        trial, verdict = trials.try_fix(training, fix, found, held, clock)
+        trial, verdict = _try_fix(fix, found)
     except Exception as error:
         return {"failed": type(error).__name__}
     if trial is None:
@@ -115,19 +183,20 @@ def _outcome(
 
 
 def _ratios(timed: Comparison) -> dict[str, Any]:
-    """A few pairs give a speedup, but no interval."""
+    """Return the speedup, with its interval if there were enough pairs for one."""
     names = ("speedup", "low", "high") if timed.low else ("speedup",)
     return {name: getattr(timed, name) for name in names}
 
 
-def _as_fields(verdict: Verdict) -> dict[str, Any]:
+def _as_fields(verdict: Sameness) -> dict[str, Any]:
     if verdict.changes:
         return {"changes": verdict.changes}
     return {"checked": listed(verdict.same) or None}
 
 
 def _offer(blank: Finding, fix: Fix, training: Training, fields: dict[str, Any]) -> Finding:
-    if error := fields.get("failed"):
+    error = fields.get("failed")
+    if error:
         text = comment(f"The usual fix does not work as it stands for your training. {fix.advice}")
         return replace(blank, fix=text, changes=fix.changes, not_tried=f"fit raised {error}")
     # Removing all of a cause's time gives this much. A trial that says more has measured noise.
@@ -145,3 +214,95 @@ def _no_fix(has_tradeoffs: bool, was_slower: bool) -> str:
     if has_tradeoffs:
         text += ' See "Fixes that change the training".'
     return comment(text)
+
+
+def _cost_of_trying(fix: Fix, found: Diagnosis) -> float:
+    """Estimate the seconds until the fix has been checked. Timing it stops by itself."""
+    steps = fix.settings.get("steps_per_execution", 1) / found.plan.steps_per_execution
+    epoch = sum(
+        found.sample.total(unit).unstalled / len(found.sample.epochs)
+        for unit in (Unit.EPOCH, Unit.FIRST_STEP, Unit.VALIDATION)
+    )
+    epoch += 2 * found.sample.typical(Unit.EARLY_STEP, Unit.LATER_STEP) * max(steps, 1)
+    return found.trace_seconds + 4 * sameness.EPOCHS * epoch
+
+
+def _try_fix(fix: Fix, found: Diagnosis) -> tuple[Comparison | None, Sameness]:
+    """Check a fix, and time short fits with and without it, if the budget holds a few pairs."""
+    training, held, clock = found.training, found.held, found.clock
+    rebuilt = fix.rebuild() if fix.rebuild else None
+    fixed = training.with_arguments(x=rebuilt.timed) if rebuilt else fix.apply(training)
+    # Where each new shape costs a compile, stay on the first batches, which have been compiled.
+    limits = _ROUND if found.is_start_up(Phase.XLA_COMPILE) else _SHORTEST_ROUND
+
+    same_step = fixed.settings == training.settings
+
+    def short_fit(variant: Training) -> Projection:
+        plan = replace(
+            found.plan,
+            validations=variant.validations,
+            steps_per_execution=variant.settings["steps_per_execution"],
+            jit_compile=bool(variant.settings["jit_compile"]),
+            batches=found.batches,
+            overlaps=variant.overlaps and same_step,
+            validation_batches=max((one.steps for one in found.sample.validations), default=None),
+        )
+        sample = take_sample(variant, limits, clock)
+        # Only the total matters here. The step's own time is a floor for one that always stalls.
+        split = found.split if variant is training or plan.overlaps else StepSplit(compute=1e-9)
+        return project(sample, plan, found.scan, split)
+
+    def whole_training(variant: Training, once: float) -> Callable[[], float]:
+        def seconds() -> float:
+            projection = short_fit(variant)
+            return projection.total - projection.once + once
+
+        return seconds
+
+    once = short_fit(fixed).once
+    if fix.changes:
+        verdict = Sameness()
+    elif rebuilt:
+        small = (training.with_arguments(x=x, steps_per_epoch=None) for x in rebuilt.small)
+        verdict = sameness.same_batches(next(small), next(small))
+    elif fixed.given["x"] is not training.given["x"]:
+        allowed = clock.budget / 50 / found.batches
+        most = sameness.batches_to_compare(held.typical, found.scan.later_batch, allowed)
+        verdict = sameness.same_batches(training, fixed, most)
+    else:
+        verdict = sameness.same_fit(training, fixed, held)
+    rounds = (
+        whole_training(training, found.projection.once),
+        whole_training(fixed, once + fix.extra_seconds),
+    )
+    return paired(*rounds, lambda: clock.left), verdict
+
+
+def paired(
+    baseline: Callable[[], float],
+    fixed: Callable[[], float],
+    seconds_left: Callable[[], float],
+) -> Comparison | None:
+    pairs: list[Pair] = []
+    coin = random.Random()
+    began, each = seconds_left(), 0.0
+    while len(pairs) < _MOST_PAIRS:
+        missing = MIN_SAMPLES - len(pairs)
+        # Stop early if the interval is out of reach, and leave time for the next fix.
+        wanted = 1 if len(pairs) < _FEWEST_PAIRS else missing if missing > 0 else 2 * MIN_SAMPLES
+        if seconds_left() <= each * wanted:
+            break
+        pairs.append(run_pair(baseline, fixed, coin))
+        each = (began - seconds_left()) / len(pairs)
+    return Comparison(tuple(pairs)) if len(pairs) >= _FEWEST_PAIRS else None
+
+
+def address_of(chapter: int) -> str | None:
+    """Find a chapter on the site that this package was installed from, if it came from one."""
+    records = (
+        own.read_text("direct_url.json") for own in metadata.distributions(name="inside-fit")
+    )
+    wheel = json.loads(next(records, None) or "{}").get("url", "")
+    site, from_a_site, _ = wheel.rpartition("/_package/")
+    page = next(BOOK.glob(f"{chapter:02}-*.md"), None)
+    return f"{site}/book/{page.stem}.html" if from_a_site and page else None

@@ -1,7 +1,6 @@
-"""The user's callbacks, made safe to time: redirected, guarded, or left out with a note."""
+"""The user's callbacks: made safe to time, and what each needs that a fix must not take from it."""
 
 import io
-import os
 import queue
 import socket
 import sqlite3
@@ -10,29 +9,23 @@ import threading
 import types
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-import h5py
 import keras
 import numpy as np
-import tensorflow as tf
 
-from autograder.explain.guard import Blocked, Guard, TooSlow, can_guard
-from autograder.explain.reach import is_users, reachable
+from autograder.explain import backends
+from autograder.explain.guard import BlockedAction, CallbackTooSlow, FileGuard, can_guard, is_users
+from autograder.explain.state import reachable
+from autograder.frameworks import keras_internals
+from autograder.frameworks.internals import PrivateNameMoved
 
-_PATH_ATTRIBUTES = {
-    keras.callbacks.ModelCheckpoint: ["filepath"],
-    keras.callbacks.CSVLogger: ["filename"],
-    keras.callbacks.TensorBoard: ["log_dir"],
-    keras.callbacks.BackupAndRestore: [
-        "backup_dir",
-        "_weights_path",
-        "_training_metadata_path",
-        "_prev_weights_path",
-        "_prev_training_metadata_path",
-    ],
-}
+HOOKS = [
+    f"on_{moment}_{edge}"
+    for moment in ("train", "epoch", "train_batch", "test", "test_batch")
+    for edge in ("begin", "end")
+]
+_BATCH_HOOKS = [*(hook for hook in HOOKS if "batch" in hook), "on_batch_begin", "on_batch_end"]
 _UNREDIRECTABLE = ("RemoteMonitor", "OrbaxCheckpoint")
 _OUTLETS = (
     socket.socket,
@@ -41,25 +34,23 @@ _OUTLETS = (
     threading.Thread,
     Executor,
     queue.Queue,
-    tf.summary.SummaryWriter,
-    tf.io.TFRecordWriter,
 )
-# These log through connections that were opened earlier, which the guard can't see.
+# These write through earlier connections or through native code, which the guard can't see.
 _TRACKERS = frozenset(
     {"aim", "clearml", "comet_ml", "dvclive", "mlflow", "neptune", "optuna", "ray", "wandb"}
-    | {"_csv", "tensorboard", "tensorboardX"}
+    | {"_csv", "tensorboard", "tensorboardX", "orbax", "pyarrow", "safetensors", "tensorstore"}
 )
 
 
 @dataclass(eq=False)
-class Tamed:
+class GuardedCallback:
     """One callback. After it has failed or been blocked it is no longer called."""
 
     callback: Any
     name: str
     position: int | None
     """In the user's list, or None for the progress bar that `verbose` adds."""
-    guard: Guard | None
+    guard: FileGuard | None
     notes: list[str] = field(repr=False)
     active: bool = True
     too_slow: bool = False
@@ -78,7 +69,7 @@ class Tamed:
                 getattr(self.callback, hook)(*arguments)
             else:
                 self.guard.call(getattr(self.callback, hook), *arguments)
-        except TooSlow:
+        except CallbackTooSlow:
             self.too_slow = True
             self.notes.append(
                 f"Callback {self.name} was stopped in {hook} to keep the budget. "
@@ -86,48 +77,39 @@ class Tamed:
             )
         except Exception as error:
             self.active = False
-            if isinstance(error, Blocked):
+            if isinstance(error, BlockedAction):
                 why = f"tried to {error} and was stopped"
             else:
                 why = f"raised {type(error).__name__} ({str(error).strip()[:200]})"
             self.notes.append(f"Callback {self.name} {why} in {hook}, so its time is left out.")
 
 
-def tame(callbacks: list[Any], verbose: Any, guard: Guard, notes: list[str]) -> list[Tamed]:
-    """This changes the callbacks' paths in place, so call it inside `state.preserved`."""
-    tamed = []
+def guard_callbacks(
+    callbacks: list[Any], verbose: Any, guard: FileGuard, notes: list[str]
+) -> list[GuardedCallback]:
+    """Wrap the callbacks that are safe to run. This changes their paths: use `state.preserved`."""
+    guarded = []
     names = [type(callback).__name__ for callback in callbacks]
     for position, callback in enumerate(callbacks):
         name = names[position]
         if names.count(name) > 1:
             name += f" (callbacks[{position}])"
-        _redirect(callback, guard.scratch / f"callback-{position}")
-        trusted = type(callback) in (*_PATH_ATTRIBUTES, keras.callbacks.ProgbarLogger)
-        if not trusted and (why := _why_unsafe(callback)):
+        try:
+            trusted = keras_internals.redirect(callback, guard.scratch / f"callback-{position}")
+            why = None if trusted else _why_unsafe(callback)
+        except PrivateNameMoved:
+            why = "can't be redirected with this version of Keras"
+        if why:
             notes.append(f"Callback {name} was not run, so its time is left out: it {why}.")
             continue
         if isinstance(callback, keras.callbacks.EarlyStopping | keras.callbacks.BackupAndRestore):
             notes.append(f"The projection assumes that {name} lets all the epochs run.")
-        tamed.append(Tamed(callback, name, position, None if trusted else guard, notes))
+        guarded.append(GuardedCallback(callback, name, position, None if trusted else guard, notes))
     if verbose != 0 and not any(isinstance(c, keras.callbacks.ProgbarLogger) for c in callbacks):
-        tamed.append(Tamed(keras.callbacks.ProgbarLogger(), "the progress bar", None, None, notes))
-    return tamed
-
-
-def _redirect(callback: Any, folder: Path) -> None:
-    for kind, attributes in _PATH_ATTRIBUTES.items():
-        if isinstance(callback, kind):
-            folder.mkdir(exist_ok=True)
-            for attribute in attributes:
-                name = os.path.basename(os.fspath(getattr(callback, attribute)).rstrip("/\\"))
-                setattr(callback, attribute, str(folder / f"x{name}"))
-    # Both close what an earlier, interrupted fit left open.
-    if isinstance(callback, keras.callbacks.CSVLogger):
-        callback.csv_file = None
-    if isinstance(callback, keras.callbacks.TensorBoard):
-        callback._writers = {}
-    if isinstance(callback, keras.callbacks.BackupAndRestore):
-        callback.backup_dir = str(folder)
+        guarded.append(
+            GuardedCallback(keras.callbacks.ProgbarLogger(), "the progress bar", None, None, notes)
+        )
+    return guarded
 
 
 def _why_unsafe(callback: Any) -> str | None:
@@ -142,7 +124,8 @@ def _why_unsafe(callback: Any) -> str | None:
     for thing in reachable([callback]):
         if _is_outlet(thing):
             return f"holds an open {type(thing).__name__}, and what goes there can't be undone"
-        if (package := _package(thing)) in _TRACKERS:
+        package = _package(thing)
+        if package in _TRACKERS:
             return f"logs through {package.lstrip('_')}, which can't be undone"
     return None
 
@@ -151,13 +134,14 @@ def _is_outlet(thing: Any) -> bool:
     if isinstance(thing, io.IOBase):
         harmless = isinstance(thing, io.StringIO | io.BytesIO) or thing in (sys.stdout, sys.stderr)
         return not harmless and not thing.closed and thing.writable()
-    if isinstance(thing, h5py.HLObject):
+    h5py = sys.modules.get("h5py")
+    if h5py and isinstance(thing, h5py.HLObject):
         return bool(thing) and thing.file.mode != "r"
     if isinstance(thing, np.memmap):
         return thing.mode in ("r+", "w+")
     if isinstance(thing, types.BuiltinMethodType):
         return _is_outlet(thing.__self__)
-    return isinstance(thing, _OUTLETS)
+    return isinstance(thing, _OUTLETS) or any(one.is_outlet(thing) for one in backends.loaded())
 
 
 def _package(thing: Any) -> str:
@@ -165,3 +149,45 @@ def _package(thing: Any) -> str:
         return thing.__name__.partition(".")[0]
     owner = thing if isinstance(thing, types.FunctionType | type) else type(thing)
     return str(owner.__module__).partition(".")[0]
+
+
+def _is_stock(callback: Any, *names: str) -> bool:
+    return type(callback).__name__ in names and type(callback).__module__.startswith("keras.")
+
+
+def _has_hook(callback: Any, hook: str) -> bool:
+    inherited = getattr(keras.callbacks.Callback, hook)
+    return hook in vars(callback) or getattr(type(callback), hook) is not inherited
+
+
+def follows_batches(callback: Any) -> bool:
+    """Tell whether it matters to the callback that it is called for every step."""
+    if _is_stock(callback, "ModelCheckpoint", "BackupAndRestore", "TensorBoard"):
+        return "epoch" not in [vars(callback).get(name) for name in ("save_freq", "update_freq")]
+    if _is_stock(callback, "ProgbarLogger", "TerminateOnNaN"):
+        return False
+    return any(_has_hook(callback, hook) for hook in _BATCH_HOOKS)
+
+
+def waits_for_steps(callback: Any) -> bool:
+    """Tell whether Keras holds the next step back until the callback has seen this one's logs."""
+    hooked = _has_hook(callback, "on_train_batch_end") or _has_hook(callback, "on_batch_end")
+    return hooked and not getattr(callback, "async_safe", False)
+
+
+def reads_validation(callback: Any) -> bool:
+    """Tell whether it may act on validation results. Of a user's own, that is never known."""
+    if _is_stock(callback, "EarlyStopping", "ReduceLROnPlateau"):
+        return str(callback.monitor).startswith("val_")
+    if _is_stock(callback, "ModelCheckpoint"):
+        watches = callback.save_best_only and str(callback.monitor).startswith("val_")
+        return watches or "val_" in str(callback.filepath)
+    return not type(callback).__module__.startswith("keras.") or _is_stock(
+        callback, "LambdaCallback"
+    )
+
+
+def uses_model(callback: Any) -> bool:
+    """Tell whether it may save or call the model, and not only watch the logs or set the rate."""
+    watchers = ("EarlyStopping", "ReduceLROnPlateau", "LearningRateScheduler", "CSVLogger")
+    return not _is_stock(callback, *watchers, "ProgbarLogger", "TerminateOnNaN", "History")

@@ -1,8 +1,8 @@
-"""Keeps the user's callbacks from changing files while they are timed.
+"""Keeps the user's code from changing files while it is timed.
 
-A file opened for writing, by `open` or by h5py, lands in a scratch folder, so that writing it is
-still timed. Other changes, and starting what could make them unseen, raise `Blocked`. This guards
-against accidents: it is no sandbox.
+A file opened for writing, by `open`, h5py or `torch.save`, lands in a scratch folder, so that
+writing it is still timed. Other changes, and starting what could make them unseen, raise
+`BlockedAction`. This guards against accidents: it is no sandbox. Importing it loads no framework.
 """
 
 import builtins
@@ -12,19 +12,17 @@ import math
 import os
 import shutil
 import sys
+import sysconfig
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import h5py
-import tensorflow as tf
-
-from autograder.frameworks import internals
+from autograder.frameworks.tensorflow_internals import MODULES
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
 # Python's audit events and TensorFlow's file functions, with the arguments that they change.
@@ -48,24 +46,26 @@ _ESCAPES = {
     "socket.sendto": "use the network",
 }
 _TF_WRITING_OPS = ("Save", "Write", "CreateSummary", "MergeV2Checkpoints")
+NATIVE_WRITERS = ("h5py", "tensorflow", "torch")
+"""Packages whose writes raise none of Python's audit events."""
 
 
-class Blocked(PermissionError):
+class BlockedAction(PermissionError):
     """The message completes "it tried to ..."."""
 
 
-class TooSlow(Exception):
+class CallbackTooSlow(Exception):
     """The callback was stopped, because it alone would have used up the budget."""
 
 
 class _Armed(threading.local):
-    guard: "Guard | None" = None
+    guard: "FileGuard | None" = None
 
 
 _armed = _Armed()
 
 
-class Guard:
+class FileGuard:
     def __init__(self, scratch: Path, longest_call: float) -> None:
         self.scratch = scratch
         self.deadline = math.inf
@@ -98,10 +98,10 @@ class Guard:
         ):
             self._own.append(path)
             return
-        raise Blocked(f"change {os.fsdecode(target)}")
+        raise BlockedAction(f"change {os.fsdecode(target)}")
 
     def stand_in(self, target: Any, mode: str) -> Any:
-        """Where to open `target` instead. A file that was written is read back from there too."""
+        """Say where to open `target` instead. A file that was written is read back from there."""
         path = _resolved(target)
         if path is None or self.owns(target):
             return target
@@ -113,37 +113,58 @@ class Guard:
         return str(self._stand_ins[path]) if path in self._stand_ins else target
 
 
+@functools.cache
+def is_users(module_name: str | None) -> bool:
+    """Tell whether a module is the user's own: a script, a notebook or a file beside them."""
+    if module_name == "__main__" or module_name is None:
+        return True
+    package = module_name.partition(".")[0]
+    if package in sys.stdlib_module_names:
+        return False
+    module = sys.modules.get(module_name) or sys.modules.get(package)
+    file = getattr(module, "__file__", None) or ""
+    installed = "site-packages" in file or "dist-packages" in file
+    return not installed and not file.startswith(sysconfig.get_path("purelib"))
+
+
 def can_guard() -> bool:
-    return all(map(internals.find, ("execute", "execute_fast", "file_io")))
+    needed = ("execute", "execute_fast", "file_io")
+    return not sys.modules.get("tensorflow") or all(map(MODULES.find, needed))
 
 
 @contextmanager
-def guarding(longest_call: float = math.inf) -> Iterator[Guard]:
-    """A guarded call that has run for `longest_call` seconds is stopped at its next op."""
+def guarding(longest_call: float = math.inf) -> Iterator[FileGuard]:
+    """Make a guard. After `longest_call` seconds, a call stops at an op of TensorFlow."""
     _listen()
-    file_io = internals.find("file_io")
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        replacements = [
-            (builtins, "open", _redirected_open(builtins.open)),
-            (io, "open", _redirected_open(io.open)),
-            (h5py.File, "__init__", _redirected_h5(h5py.File.__init__)),
-            (tf.io.TFRecordWriter, "__init__", _checked(tf.io.TFRecordWriter.__init__, (1,))),
-            *(
-                (file_io, name, _checked(getattr(file_io, name), changed))
-                for name, changed in _TF_FILE_FUNCTIONS.items()
-                if hasattr(file_io, name)
-            ),
-        ]
-        stack.enter_context(internals.wrapped("execute_fast", lambda run: _checked_op(run, 1)))
-        stack.enter_context(internals.wrapped("execute", lambda run: _checked_op(run, 2)))
-        for owner, name, replacement in replacements:
-            stack.enter_context(patch.object(owner, name, replacement))
-        yield Guard(Path(scratch).resolve(), longest_call)
+        for owner in (builtins, io):
+            stack.enter_context(patch.object(owner, "open", _redirected_open(owner.open)))
+        for package in filter(sys.modules.get, NATIVE_WRITERS):
+            for change in native_guards(package):
+                stack.enter_context(change)
+        yield FileGuard(Path(scratch).resolve(), longest_call)
+
+
+def native_guards(package: str) -> Iterator[AbstractContextManager[object]]:
+    """Yield the patches that put one of the `NATIVE_WRITERS`, once imported, under the guard."""
+    module = sys.modules[package]
+    if package == "h5py":
+        yield patch.object(module.File, "__init__", _redirected_h5(module.File.__init__))
+    elif package == "torch":
+        yield patch.object(module, "save", _redirected_save(module.save))
+    else:
+        writer, file_io = module.io.TFRecordWriter, MODULES.find("file_io")
+        yield patch.object(writer, "__init__", _checked(writer.__init__, (1,)))
+        for name, changed in _TF_FILE_FUNCTIONS.items():
+            if hasattr(file_io, name):
+                yield patch.object(file_io, name, _checked(getattr(file_io, name), changed))
+        yield MODULES.wrapped("execute_fast", lambda run: _checked_op(run, 1))
+        yield MODULES.wrapped("execute", lambda run: _checked_op(run, 2))
 
 
 def _resolved(target: Any) -> Path | None:
-    """None for a descriptor or a buffer."""
+    """Return None for a descriptor or a buffer."""
     is_path = isinstance(target, str | bytes | os.PathLike)
     return Path(os.fsdecode(target)).resolve() if is_path else None
 
@@ -159,7 +180,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     if guard is None:
         return
     if event in _ESCAPES:
-        raise Blocked(_ESCAPES[event])
+        raise BlockedAction(_ESCAPES[event])
     if event == "open" and arguments[2] & _WRITE_FLAGS and not os.path.isdir(arguments[0]):
         guard.check(arguments[0], creates=bool(arguments[2] & os.O_EXCL))
     elif event == "os.mkdir" and not os.path.isdir(arguments[0]):
@@ -188,6 +209,15 @@ def _redirected_h5(original: Callable[..., Any]) -> Callable[..., Any]:
     return redirected
 
 
+def _redirected_save(original: Callable[..., Any]) -> Callable[..., Any]:
+    def redirected(obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
+        if _armed.guard is not None:
+            f = _armed.guard.stand_in(f, "w")
+        original(obj, f, *args, **kwargs)
+
+    return redirected
+
+
 def _checked(original: Callable[..., Any], changed: tuple[int, ...]) -> Callable[..., Any]:
     def checked(*args: Any, **kwargs: Any) -> Any:
         if _armed.guard is not None:
@@ -204,10 +234,10 @@ def _checked_op(execute: Callable[..., Any], name_position: int) -> Callable[...
         if _armed.guard is not None:
             name = os.fsdecode(arguments[name_position])
             if name.startswith(_TF_WRITING_OPS):
-                raise Blocked(f"write a file with TensorFlow's {name}")
+                raise BlockedAction(f"write a file with TensorFlow's {name}")
             # Not inside a destructor, which runs an op whose error would be lost.
             if time.perf_counter() > _armed.guard.deadline and not name.startswith("De"):
-                raise TooSlow
+                raise CallbackTooSlow
         return execute(*arguments)
 
     return checked

@@ -1,14 +1,73 @@
-"""What was measured, as plain records."""
+"""What is measured, as plain records, and the clocks that measure it."""
 
 import statistics
+import sys
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass
 from enum import Enum, auto
 from operator import add, sub
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from autograder.probes import Observed
+
+_REDRAW = 0.5
+GRACE = 2.0
+"""Seconds. A measurement that every report needs is made past the budget, if it is this short."""
+
+
+class BudgetClock:
+    """The budget's clock, and one line that shows how much of it is gone."""
+
+    def __init__(self, budget: float, shown: bool) -> None:
+        self.budget = budget
+        self._shown = shown
+        self._began = self._drawn = time.perf_counter()
+        self._stage = ""
+        self._width = 0
+        # Kept, because the user's own output is silenced during the sample.
+        self._stream = sys.stderr
+        self._cell: Any = None
+        ipython = sys.modules.get("IPython")
+        if shown and ipython and hasattr(ipython.get_ipython(), "kernel"):
+            from IPython.display import display
+
+            self._cell = display({"text/plain": ""}, raw=True, display_id=True)
+
+    @property
+    def spent(self) -> float:
+        return time.perf_counter() - self._began
+
+    @property
+    def left(self) -> float:
+        return self.budget - self.spent
+
+    def allows_needed(self, seconds: float) -> bool:
+        return seconds < max(self.left, GRACE)
+
+    def stage(self, name: str) -> None:
+        self._stage = name
+        if self._shown and self._cell is None and not self._stream.isatty():
+            print(self._line(), file=self._stream, flush=True)
+        self._draw(self._line())
+
+    def tick(self) -> None:
+        if time.perf_counter() - self._drawn > _REDRAW:
+            self._draw(self._line())
+
+    def close(self) -> None:
+        self._draw("")
+
+    def _line(self) -> str:
+        return f"explain_fit: {self._stage} ({self.spent:.0f} of {self.budget:g} s)"
+
+    def _draw(self, line: str) -> None:
+        self._drawn = time.perf_counter()
+        if self._cell is not None:
+            self._cell.update({"text/plain": line}, raw=True)
+        elif self._shown and self._stream.isatty():
+            print(f"\r{line:<{self._width}}\r", end="", file=self._stream, flush=True)
+            self._width = len(line)
 
 
 class Span(NamedTuple):
@@ -38,7 +97,7 @@ class Stopwatch:
         self._last = self._read()
 
     def lap(self) -> Span:
-        """What has happened since the last lap."""
+        """Return what has happened since the last lap."""
         before, self._last = self._last, self._read()
         return Span(*map(sub, self._last, before))
 
@@ -70,7 +129,7 @@ KERAS = ""
 
 
 @dataclass(frozen=True)
-class Pass:
+class SampledPass:
     """One epoch or one validation of the sample."""
 
     steps: int
@@ -78,7 +137,7 @@ class Pass:
 
 
 @dataclass(frozen=True)
-class Release:
+class IteratorRelease:
     """Of the iterator of one epoch or one validation."""
 
     unit: Unit
@@ -87,15 +146,15 @@ class Release:
 
 
 @dataclass(frozen=True)
-class Sample:
+class FitSample:
     spans: dict[tuple[str, Unit], list[Span]]
     """By owner (`KERAS` or a callback's name) and unit: one span for each time it happened."""
-    epochs: list[Pass]
-    validations: list[Pass]
+    epochs: list[SampledPass]
+    validations: list[SampledPass]
     batches: int | None
     """In an epoch, if Keras knows that beforehand."""
     validation_batches: int | None = None
-    releases: tuple[Release, ...] = ()
+    releases: tuple[IteratorRelease, ...] = ()
 
     @property
     def first_stall(self) -> float:
@@ -104,7 +163,7 @@ class Sample:
         return first.tracing + first.compiling
 
     def typical(self, *units: Unit) -> float:
-        """The median seconds of Keras's own part of these units, without tracing and compiling."""
+        """Return the median seconds of Keras's own part of these units, without stalls."""
         spans = [span for unit in units for span in self.spans.get((KERAS, unit), [])]
         smooth = [span for span in spans if not span.tracing and not span.compiling]
         return statistics.median([span.unstalled for span in smooth or spans] or [0.0])
@@ -118,7 +177,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Scan:
+class InputScan:
     """The input pipeline, read without training."""
 
     first_batch: float
@@ -131,7 +190,7 @@ class Scan:
 
 
 @dataclass(frozen=True)
-class Split:
+class StepSplit:
     """The seconds of one step on a batch that is already in memory."""
 
     compute: float

@@ -14,18 +14,23 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
-from autograder.explain.ablation import Held, shapes, step_on
-from autograder.explain.epochs import epochs_of
-from autograder.explain.needs import HOOKS, follows_batches
-from autograder.explain.pipeline import digest
-from autograder.explain.sources import opened, state_of
+from autograder.explain.backends import HeldBatches, is_dense, leaves
+from autograder.explain.callbacks import HOOKS, follows_batches
+from autograder.explain.sources import (
+    are_arrays,
+    digest,
+    opened,
+    row_count,
+    rows_of,
+    shapes,
+    state_of,
+)
 from autograder.explain.state import preserved
-from autograder.explain.training import Training, are_arrays, row_count, rows_of
+from autograder.explain.training import Training, draws_numbers
 
 EPOCHS = 2
-STEPS = 3
+_STEPS = 3
 _EPOCHS_READ = 3
 _FEW_BATCHES = 6
 _VALIDATION_ROWS = 256
@@ -35,28 +40,28 @@ _LOGS_WITHIN = 1e-3
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Sameness:
     same: tuple[str, ...] = ()
     changes: str | None = None
 
 
 @dataclass(frozen=True)
-class _Epoch:
+class _ReadEpoch:
     shapes: list[Any]
     batches: list[bytes]
     rows: Counter[int]
     whole: bool
 
 
-def same_batches(before: Training, after: Training, most: int | None = None) -> Verdict:
+def same_batches(before: Training, after: Training, most: int | None = None) -> Sameness:
     """Read a few epochs of each, or only the first `most` batches of each epoch."""
     old, new = list(_read(before, most)), list(_read(after, most))
     # A shuffle of the fix's own gives another order, as another seed would.
     shuffled = before.on_arrays and bool(before.given["shuffle"])
     whole = all(epoch.whole for epoch in old + new)
 
-    def varies(epochs: list[_Epoch], part: str) -> bool:
-        """The first epoch is left out, because it may be the one that fills a cache."""
+    def varies(epochs: list[_ReadEpoch], part: str) -> bool:
+        """Leave the first epoch out, because it may be the one that fills a cache."""
         return bool(getattr(epochs[-1], part) != getattr(epochs[-2], part))
 
     def differs(part: str) -> bool:
@@ -66,21 +71,22 @@ def same_batches(before: Training, after: Training, most: int | None = None) -> 
         return steady and any(getattr(epoch, part) != getattr(old[0], part) for epoch in compared)
 
     if differs("shapes"):
-        return Verdict(
+        return Sameness(
             changes="The batches have other shapes or types, or there are more or fewer."
         )
     if varies(old, "batches") and not varies(new, "batches") and len(new[0].batches) > 1:
-        return Verdict(changes="Every epoch gets the same batches in the same order.")
+        return Sameness(changes="Every epoch gets the same batches in the same order.")
     if whole and varies(old, "rows") and not varies(new, "rows"):
-        return Verdict(changes="The random changes to the data are the same in every epoch.")
+        return Sameness(changes="The random changes to the data are the same in every epoch.")
     if (whole and differs("rows")) or (differs("batches") and not shuffled):
-        return Verdict(changes="The batches hold other data.")
-    return Verdict(same=("the batches",))
+        return Sameness(changes="The batches hold other data.")
+    return Sameness(same=("the batches",))
 
 
-def _read(training: Training, most: int | None) -> Iterator[_Epoch]:
-    steps = training.settings["steps_per_execution"]
-    with preserved(state_of(training.given["x"]), []), closing(epochs_of(training, steps)) as data:
+def _read(training: Training, most: int | None) -> Iterator[_ReadEpoch]:
+    data = training.read_epochs(training.settings["steps_per_execution"])
+    steps = data.steps_per_execution
+    with preserved(state_of(training.given["x"]), []), closing(data):
         for _ in range(_EPOCHS_READ):
             batches: list[Any] = []
             whole = True
@@ -90,20 +96,17 @@ def _read(training: Training, most: int | None) -> Iterator[_Epoch]:
                     batches += islice(iterator, steps - 1)
                     if most and len(batches) >= most:
                         data.cutting, whole = True, False
-            yield _Epoch(
-                [(shapes(batch), [part.dtype for part in _parts(batch)]) for batch in batches],
+            yield _ReadEpoch(
+                [(shapes(batch), [part.dtype for part in leaves(batch)]) for batch in batches],
                 list(map(digest, batches)),
                 Counter(row for batch in batches if whole for row in _rows(batch)),
                 whole,
             )
 
 
-def _parts(batch: Any) -> list[Any]:
-    return [part for part in tf.nest.flatten(batch) if part is not None]
-
-
 def _rows(batch: Any) -> Iterator[int]:
-    arrays = [part.numpy() for part in _parts(batch) if isinstance(part, tf.Tensor) and part.ndim]
+    parts = [part for part in keras.tree.flatten(batch) if is_dense(part) and part.ndim]
+    arrays = map(keras.ops.convert_to_numpy, parts)
     columns = [
         map(repr, array.tolist()) if array.dtype.hasobject else [row.tobytes() for row in array]
         for array in arrays
@@ -112,9 +115,10 @@ def _rows(batch: Any) -> Iterator[int]:
 
 
 def batches_to_compare(batch: Any, reading: float, allowed: float) -> int | None:
-    """Of each epoch, or `None` for all. `reading` and `allowed` are seconds for one batch.
+    """Say how many batches of each epoch to compare, or None for all.
 
-    For a large batch in memory, comparing it takes much longer than reading it.
+    `reading` and `allowed` are seconds for one batch. For a large batch in memory, comparing it
+    takes much longer than reading it.
     """
     start = time.perf_counter()
     digest(batch)
@@ -122,11 +126,13 @@ def batches_to_compare(batch: Any, reading: float, allowed: float) -> int | None
     return _FEW_BATCHES if reading + time.perf_counter() - start > allowed else None
 
 
-def same_updates(before: Training, held: Held, after: Training, batch: Held) -> Verdict:
-    """One call of each step, from the same weights."""
+def same_updates(
+    before: Training, held: HeldBatches, after: Training, batch: HeldBatches
+) -> Sameness:
+    """Compare one call of each step, from the same weights."""
 
-    def update(training: Training, data: Held) -> np.ndarray:
-        step = step_on(training, data, warm=False)
+    def update(training: Training, data: HeldBatches) -> np.ndarray:
+        step = training.step_on(data, warm=False)
         with preserved([before.model, after.model], []):
             start = _weights(before)
             step()
@@ -143,27 +149,27 @@ def _weights(training: Training) -> np.ndarray:
 
 def _judge_updates(
     old: np.ndarray, again: np.ndarray, new: np.ndarray, before: Training, after: Training
-) -> Verdict:
+) -> Sameness:
     def close(other: np.ndarray) -> bool:
         return bool(np.linalg.norm(other - old) <= _UPDATES_WITHIN * np.linalg.norm(old))
 
     if not close(again):
-        return Verdict()
+        return Sameness()
     if close(new):
-        return Verdict(same=("the updates",))
-    draws = any("seed_generator" in variable.path for variable in before.model.variables)
+        return Sameness(same=("the updates",))
+    draws = draws_numbers(before.model)
     if draws and before.settings["jit_compile"] != after.settings["jit_compile"]:
-        return Verdict()  # XLA draws other random numbers from the same seed.
+        return Sameness()  # XLA draws other random numbers from the same seed.
     return _changed("The weights get other updates.", before, after)
 
 
-def _changed(what: str, before: Training, after: Training) -> Verdict:
+def _changed(what: str, before: Training, after: Training) -> Sameness:
     if before.eager and not after.eager:
         what += " A graph runs the step's Python only once, so its counters and draws freeze."
-    return Verdict(changes=what)
+    return Sameness(changes=what)
 
 
-class _Witness(keras.callbacks.Callback):
+class _HookWitness(keras.callbacks.Callback):
     """Passes each hook on to the user's callbacks, and keeps what they may depend on."""
 
     def __init__(self, training: Training) -> None:
@@ -176,8 +182,8 @@ class _Witness(keras.callbacks.Callback):
             setattr(self, hook, lambda *args, hook=hook, logs=None: self._hear(hook, args, logs))
 
     def _pass_on(self, hook: str, *arguments: Any) -> None:
-        for tamed in self._training.callbacks:
-            tamed.call(hook, *arguments)
+        for guarded in self._training.callbacks:
+            guarded.call(hook, *arguments)
 
     def set_model(self, model: Any) -> None:
         super().set_model(model)
@@ -193,8 +199,8 @@ class _Witness(keras.callbacks.Callback):
         self.model.stop_training = False
 
 
-def same_fit(before: Training, after: Training, held: Held) -> Verdict:
-    """A very short `fit` of each, from the same weights, on the same batch, with the callbacks."""
+def same_fit(before: Training, after: Training, held: HeldBatches) -> Sameness:
+    """Compare a very short `fit` of each, with the same weights, batch and callbacks."""
     sizes = [one.given["validation_batch_size"] for one in (before, after)]
     resized = sizes[0] != sizes[1] and are_arrays(before.arguments["validation_data"])
     (old, saw), (again, saw_again), (new, sees) = (
@@ -204,19 +210,22 @@ def same_fit(before: Training, after: Training, held: Held) -> Verdict:
     if verdict.changes:
         return verdict
     if saw.calls == saw_again.calls != sees.calls or saw.logs.keys() != sees.logs.keys():
-        return Verdict(changes="Callbacks are called at other times, or get other logs.")
+        return Sameness(changes="Callbacks are called at other times, or get other logs.")
     for (epoch, name), value in saw.logs.items() if verdict.same else ():
         others = (witness.logs[epoch, name] for witness in (saw_again, sees))
         repeats, holds = (np.allclose(value, other, _LOGS_WITHIN, 1e-6) for other in others)
         if repeats and not holds:
             return _changed(f"The value of {name} changes, also for callbacks.", before, after)
-    return Verdict(same=(*verdict.same, "what callbacks see"))
+    return Sameness(same=(*verdict.same, "what callbacks see"))
 
 
-def _short_fit(training: Training, held: Held, resized: bool) -> tuple[np.ndarray, _Witness]:
+def _short_fit(
+    training: Training, held: HeldBatches, resized: bool
+) -> tuple[np.ndarray, _HookWitness]:
     arguments = {name: opened(value) for name, value in training.arguments.items()}
     arguments |= dict.fromkeys(("y", "sample_weight", "class_weight", "steps_per_epoch"))
-    arguments |= {"x": held.repeated(STEPS), "epochs": training.epochs.start + EPOCHS, "verbose": 0}
+    arguments["x"] = training.backend.repeated(held, _STEPS)
+    arguments |= {"epochs": training.epochs.start + EPOCHS, "verbose": 0}
     arguments["validation_batch_size"] = (
         arguments["validation_batch_size"] or arguments["batch_size"]
     )
@@ -227,11 +236,13 @@ def _short_fit(training: Training, held: Held, resized: bool) -> tuple[np.ndarra
         every = max(row_count(data) // _VALIDATION_ROWS, 1)
         arguments["validation_data"] = rows_of(data, slice(None, None, every))
     else:
-        arguments["validation_data"] = held.repeated(1) if training.validations else None
+        arguments["validation_data"] = (
+            training.backend.repeated(held, 1) if training.validations else None
+        )
     arguments |= {"validation_steps": None, "validation_split": 0.0}
     training.install()
-    witness = _Witness(training)
-    with preserved([training.model, [tamed.callback for tamed in training.callbacks]], []):
+    witness = _HookWitness(training)
+    with preserved([training.model, [guarded.callback for guarded in training.callbacks]], []):
         start = _weights(training)
         training.model.fit(**arguments, callbacks=[witness])
         return _weights(training) - start, witness

@@ -1,42 +1,53 @@
-"""Running the real `fit` for a short while, and booking its time as it goes."""
+"""Measuring a training: the real `fit` for a short while, its data alone, and its step alone."""
 
 import gc
 import math
+import statistics
 import time
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 
 from autograder.errors import InputError
-from autograder.explain import autotuner
-from autograder.explain.epochs import Epochs, collecting_epochs
+from autograder.explain import backends
+from autograder.explain.backends import HeldBatches, Step
 from autograder.explain.measurements import (
     KERAS,
     STEPS,
-    Pass,
-    Release,
-    Sample,
+    BudgetClock,
+    FitSample,
+    InputScan,
+    IteratorRelease,
+    SampledPass,
     Span,
+    StepSplit,
     Stopwatch,
     Unit,
 )
-from autograder.explain.progress import Progress
-from autograder.explain.sources import opened
+from autograder.explain.projection import is_autotuner_wait
+from autograder.explain.sources import opened, shapes
 from autograder.explain.training import Training
+from autograder.frameworks import keras_internals
+from autograder.frameworks.keras_internals import ShortEpochs
 from autograder.probes import Observed, observe
 
+LONG_STEP = 0.05
+"""Seconds. Dispatch takes about a millisecond, which is lost in the noise of a longer step."""
+_CANDIDATES = 9
+"""Batches held in memory, of which the one of middle size stands for all."""
+_BURST = 0.02
 _FEWEST_STEPS = 2
 _KEPT_FOR_LATER = 0.4
 """The part of the budget that only a first or second epoch may use."""
 
 
 @dataclass(frozen=True)
-class SampleTimes:
+class SampleLimits:
     """Seconds. The very first step, which traces, counts towards none of them."""
 
     sample: float
@@ -47,7 +58,7 @@ class SampleTimes:
 
 @contextmanager
 def _old_objects_frozen() -> Iterator[None]:
-    """A full garbage collection is rare, but one in a sampled epoch would be projected to all."""
+    """Prevent a full garbage collection: one in a sampled epoch would be projected to all."""
     if gc.get_freeze_count():
         yield
         return
@@ -58,15 +69,16 @@ def _old_objects_frozen() -> Iterator[None]:
         gc.unfreeze()
 
 
-def take_sample(training: Training, limits: SampleTimes, clock: Progress) -> Sample:
+def take_sample(training: Training, limits: SampleLimits, clock: BudgetClock) -> FitSample:
+    """Run `fit` with short epochs, and book its time as it goes."""
     training.install()
     arguments = {name: opened(value) for name, value in training.arguments.items()}
     # Validate at once, so that a rare validation is measured too.
     first = training.epochs.start + 1
     if training.validations and arguments["validation_freq"] != 1:
         arguments["validation_freq"] = [first, first + 1, first + 2]
-    with _old_objects_frozen(), collecting_epochs() as made, observe() as seen:
-        recorder = _Recorder(training, limits, clock, seen, made)
+    with _old_objects_frozen(), keras_internals.collecting_epochs() as made, observe() as seen:
+        recorder = _FitRecorder(training, limits, clock, seen, made)
         try:
             training.model.fit(**arguments | {"verbose": 0, "callbacks": [recorder]})
         except BaseException:
@@ -75,7 +87,7 @@ def take_sample(training: Training, limits: SampleTimes, clock: Progress) -> Sam
     if (KERAS, Unit.FIRST_STEP) not in recorder.spans:
         raise InputError("fit ran no training step, so there is nothing to explain. Is x empty?")
     spans = {key: spans for key, spans in recorder.spans.items() if key[0] not in recorder.dropped}
-    return Sample(
+    return FitSample(
         spans,
         recorder.epochs,
         recorder.validations,
@@ -85,27 +97,27 @@ def take_sample(training: Training, limits: SampleTimes, clock: Progress) -> Sam
     )
 
 
-class _Recorder(keras.callbacks.Callback):
+class _FitRecorder(keras.callbacks.Callback):
     """The only callback that Keras sees. It calls the user's own and times each."""
 
     def __init__(
         self,
         training: Training,
-        limits: SampleTimes,
-        clock: Progress,
+        limits: SampleLimits,
+        clock: BudgetClock,
         seen: Observed,
-        made: list[Epochs],
+        made: list[Any],
     ) -> None:
         super().__init__()
         self.spans: dict[tuple[str, Unit], list[Span]] = defaultdict(list)
-        self.epochs: list[Pass] = []
-        self.validations: list[Pass] = []
+        self.epochs: list[SampledPass] = []
+        self.validations: list[SampledPass] = []
         self.validation_batches: int | None = None
-        self.releases: list[Release] = []
+        self.releases: list[IteratorRelease] = []
         self._training, self._limits, self._clock, self._made = training, limits, clock, made
         self._open: dict[Unit, dict[str, Span]] = defaultdict(lambda: defaultdict(Span))
         self._began = self._epoch_began = self._validation_began = math.inf
-        self._epoch = self._validation = Pass(0)
+        self._epoch = self._validation = SampledPass(0)
         self._iterators: dict[Unit, Any] = {}
         self._last_step: dict[Unit, float] = {}
         self._unstalled_so_far = 0.0
@@ -113,26 +125,30 @@ class _Recorder(keras.callbacks.Callback):
 
     @property
     def dropped(self) -> set[str]:
-        return {tamed.name for tamed in self._training.callbacks if not tamed.active}
+        return {guarded.name for guarded in self._training.callbacks if not guarded.active}
 
     def abandon(self) -> None:
-        """Keras's own callbacks close their files and writers only in `on_train_end`."""
+        """End Keras's own callbacks, which close their files only in `on_train_end`."""
         self._iterators.clear()
-        for tamed in self._training.callbacks:
-            if tamed.guard is None:
-                tamed.call("on_train_end", {})
+        for guarded in self._training.callbacks:
+            if guarded.guard is None:
+                guarded.call("on_train_end", {})
 
     def _pass_on(self, before: Unit, unit: Unit, hook: str, *arguments: Any) -> None:
         """Book Keras's time since the last hook to `before`, and the callbacks' time to `unit`."""
         self._book(before, KERAS)
-        for tamed in self._training.callbacks:
-            if tamed.too_slow:
+        for guarded in self._training.callbacks:
+            if guarded.too_slow:
                 continue
-            tamed.call(hook, *arguments)
-            self._book(unit, tamed.name)
+            guarded.call(hook, *arguments)
+            self._book(unit, guarded.name)
 
     def _book(self, unit: Unit, owner: str) -> None:
         span = self._watch.lap()
+        if self._training.backend is backends.JAX:
+            # JAX also compiles each op outside the step, once. Only the step's compiles count.
+            around = owner == KERAS and unit in (Unit.FIT, Unit.EPOCH)
+            span = span._replace(compiles=0 if around else min(span.compiles, 1))
         self._open[unit][owner] = self._open[unit][owner].plus(span)
         self._unstalled_so_far += span.unstalled
 
@@ -150,22 +166,33 @@ class _Recorder(keras.callbacks.Callback):
     def _validation_step(self) -> Unit:
         return Unit.VALIDATION_STEP if self._validation.steps else Unit.VALIDATION
 
-    def _has_more(self, epochs: Epochs, steps: int) -> bool:
+    def _has_more(self, epochs: ShortEpochs, steps: int) -> bool:
         return steps * epochs.steps_per_execution < (epochs.batches or math.inf)
 
-    def _cut_if(self, enough: bool, epochs: Epochs, steps: int) -> Pass:
-        """The pass so far, which ends here if it has had enough and would otherwise go on."""
+    def _cut_if(self, enough: bool, epochs: ShortEpochs, steps: int) -> SampledPass:
+        """End the pass here if it has had enough and would otherwise go on, and return it."""
         epochs.cutting = enough and steps >= _FEWEST_STEPS and self._has_more(epochs, steps)
-        return Pass(steps, epochs.cutting)
+        return SampledPass(steps, epochs.cutting)
+
+    def _hold_iterator(self, owner: Unit, epochs: ShortEpochs, unit: Unit) -> None:
+        """Keep an iterator of tf.data alive, so that its release can be timed alone."""
+        if self._training.backend is backends.TENSORFLOW:
+            self._iterators[owner] = epochs.iterator()
+            self._last_step[owner] = self._open[unit][KERAS].unstalled
+
+    def _before_step(self) -> None:
+        if not self._epoch.steps:
+            self._book(Unit.EPOCH, KERAS)
 
     def _release_iterators(self) -> None:
-        """They were held until now, so that each release can be timed alone."""
         for unit in list(self._iterators):
             iterator = weakref.ref(self._iterators.pop(unit))
             span = self._watch.lap()
             if iterator() is not None:  # Keras goes on reading from it.
                 continue
-            self.releases.append(Release(unit, autotuner.is_wait(span, self._last_step[unit])))
+            self.releases.append(
+                IteratorRelease(unit, is_autotuner_wait(span, self._last_step[unit]))
+            )
             cut = (self.epochs if unit is Unit.EPOCH else self.validations)[-1].cut
             # Stopping a half-read iterator takes time that the real fit never spends.
             if not cut and not self.releases[-1].waited:
@@ -180,17 +207,17 @@ class _Recorder(keras.callbacks.Callback):
         self._pass_on(Unit.FIT, Unit.FIT, "set_params", params)
 
     def on_train_begin(self, logs: Any = None) -> None:
-        # No hook marks where an epoch's clean-up ends and a validation's set-up begins.
+        # No hook marks where an epoch's set-up ends, or its clean-up.
+        self._made[0].before_step = self._before_step
         self._made[0].after_epoch = lambda: self._book(Unit.EPOCH, KERAS)
         self._pass_on(Unit.FIT, Unit.FIT, "on_train_begin", logs)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._epoch = Pass(0)
+        self._epoch = SampledPass(0)
         self._pass_on(Unit.EPOCH, Unit.EPOCH, "on_epoch_begin", epoch, logs)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        before = self._step() if self._epoch.steps else Unit.EPOCH
-        self._pass_on(before, self._step(), "on_train_batch_begin", batch, logs)
+        self._pass_on(self._step(), self._step(), "on_train_batch_begin", batch, logs)
         if not self._epoch.steps:
             self._release_iterators()
 
@@ -204,13 +231,13 @@ class _Recorder(keras.callbacks.Callback):
         half_done = len(self._training.epochs) < 4 and not self._has_more(epochs, 2 * steps)
         enough = half_done or now - self._epoch_began > self._limits.epoch or self._clock.left < 0
         self._epoch = self._cut_if(enough, epochs, steps)
-        self._iterators[Unit.EPOCH] = epochs.iterator()
-        self._last_step[Unit.EPOCH] = self._open[unit][KERAS].unstalled
-        self.model.stop_training = False
+        self._hold_iterator(Unit.EPOCH, epochs, unit)
+        # Not through `self.model`, which on JAX first copies the state back into the variables.
+        self._training.model.stop_training = False
         self._close(unit)
 
     def on_test_begin(self, logs: Any = None) -> None:
-        self._validation = Pass(0)
+        self._validation = SampledPass(0)
         self._pass_on(Unit.VALIDATION, Unit.VALIDATION, "on_test_begin", logs)
 
     def on_test_batch_begin(self, batch: int, logs: Any = None) -> None:
@@ -220,14 +247,13 @@ class _Recorder(keras.callbacks.Callback):
     def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
         unit = self._validation_step()
         self._pass_on(unit, unit, "on_test_batch_end", batch, logs)
-        now, epochs = time.perf_counter(), self.model._eval_epoch_iterator
+        now, epochs = time.perf_counter(), keras_internals.validation_epochs(self._training.model)
         steps = self._validation.steps + 1
         if steps == 1:
             self._validation_began, self.validation_batches = now, epochs.batches
         enough = now - self._validation_began > self._limits.validation
         self._validation = self._cut_if(enough, epochs, steps)
-        self._iterators[Unit.VALIDATION] = epochs.iterator()
-        self._last_step[Unit.VALIDATION] = self._open[unit][KERAS].unstalled
+        self._hold_iterator(Unit.VALIDATION, epochs, unit)
         if unit is Unit.VALIDATION_STEP:
             self._close(unit)
 
@@ -250,7 +276,7 @@ class _Recorder(keras.callbacks.Callback):
         kept_for_later = self._clock.budget * _KEPT_FOR_LATER if done > 1 else 0
         no_room = self._unstalled_so_far / done > self._clock.left - kept_for_later
         out_of_time |= no_room and done >= self._limits.fewest_epochs
-        out_of_time |= any(tamed.too_slow for tamed in self._training.callbacks)
+        out_of_time |= any(guarded.too_slow for guarded in self._training.callbacks)
         self.model.stop_training = out_of_time or (planned >= 4 and done >= planned // 2)
         self._close(Unit.EPOCH)
 
@@ -258,3 +284,89 @@ class _Recorder(keras.callbacks.Callback):
         self._pass_on(Unit.FIT, Unit.FIT, "on_train_end", logs)
         self._close(Unit.FIT)
         self._iterators.clear()
+
+
+def scan_input(
+    training: Training, seconds: float, to_find_end: float = 0
+) -> tuple[InputScan, HeldBatches]:
+    """Read the data as `fit` would. The first epoch may take `to_find_end` seconds longer."""
+    epochs = training.read_epochs()
+    waits: tuple[list[float], list[float]] = [], []
+    seen: list[Hashable] = []
+    held: list[Any] = []
+    length, cut = None, False
+    deadline = math.inf
+    with closing(epochs):
+        for epoch in training.epochs:
+            with epochs.catch_stop_iteration():
+                for step, _, iterator in epochs:
+                    start = time.perf_counter()
+                    batch = next(iterator)
+                    waits[step > 0].append(time.perf_counter() - start)
+                    seen.append(shapes(batch))
+                    if len(held) < _CANDIDATES:
+                        held.append(batch)
+                    deadline = min(deadline, time.perf_counter() + seconds)
+                    if time.perf_counter() > deadline + to_find_end and len(seen) > 2:
+                        cut = True
+                        break
+            if epoch == training.epochs.start and not cut:
+                length, to_find_end = len(seen), 0
+            if time.perf_counter() > deadline and len(seen) > 2:
+                break
+    first, later = waits
+    scan = InputScan(
+        statistics.fmean(first[1:] or first), statistics.fmean(later or [0]), tuple(seen), length
+    )
+    held.sort(key=lambda batch: sum(map(math.prod, shapes(batch))))
+    return scan, training.backend.hold(held, epochs)
+
+
+def split_step(
+    training: Training, held: HeldBatches, seconds: float, may_trace: bool, notes: list[str]
+) -> StepSplit:
+    """Run the step in several ways. Each difference is the cost of what one of them lacks."""
+    as_given = median_seconds(training.step_on(held), seconds / 3)
+    called = as_given
+    if training.eager:
+        training = training.in_graph()
+        why = "The budget was too short to trace the step"
+        if may_trace:
+            try:
+                called = min(median_seconds(training.step_on(held), seconds / 3), as_given)
+                why = ""
+            except Exception as error:
+                why = f"The step does not run as a graph ({type(error).__name__})"
+        if why:
+            notes.append(f"{why}, so eager includes its arithmetic.")
+            return StepSplit(compute=0.0, eager=as_given)
+    steps = training.settings["steps_per_execution"]
+    run = None
+    if called / steps <= LONG_STEP and may_trace:
+        run = training.backend.loop(training.model, held, math.ceil(_BURST * steps / called))
+    if run:
+        run()
+    else:
+        run, steps, seconds = training.step_on(held, warm=False), 1, 0
+    with training.backend.timing_python() as in_python:
+        start = time.perf_counter()
+        measured = median_seconds(run, seconds / 3) * steps
+        looped = min(measured, called) if seconds else called
+        python = looped * min(sum(in_python) / (time.perf_counter() - start), 1)
+    return StepSplit(
+        compute=looped - python, dispatch=called - looped, eager=as_given - called + python
+    )
+
+
+def median_seconds(run: Step, seconds: float) -> float:
+    """Time one call of the step, without stalls."""
+    deadline = time.perf_counter() + seconds
+    bursts: list[float] = []
+    with observe() as seen:
+        watch = Stopwatch(seen)
+        while not bursts or time.perf_counter() < deadline:
+            steps, end = run(), time.perf_counter() + _BURST / 2
+            while time.perf_counter() < min(end, deadline):
+                steps += run()
+            bursts.append(watch.lap().unstalled / steps)
+    return max(statistics.median(bursts), 1e-9)

@@ -1,14 +1,12 @@
 """Runs a training script as Python would, and explains its first `fit` instead of running it.
 
-    python -P script.py REQUEST SCRIPT [ARGS]
+    python -P -m autograder.explain.script REQUEST SCRIPT [ARGS]
 
-`autograder explain` starts this file by its path, in a new process, with a `Request` as JSON.
-Importing it would load its package and so TensorFlow, before the script could set the environment
-variables that TensorFlow, Keras and NumPy read as they load.
+`autograder explain` starts this in a new process, with a `ScriptRequest` as JSON. It must load no
+framework before the script does, which may first set the variables that those read as they load.
 """
 
 import atexit
-import html
 import json
 import multiprocessing
 import os
@@ -22,28 +20,11 @@ from types import MethodType, ModuleType
 from typing import Any, NoReturn
 
 from autograder.errors import InputError
-
-_PAGE = """<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}</title>
-<style>
-body {{ font: 1rem/1.5 system-ui, sans-serif; max-width: 56em; margin: 2em auto; padding: 0 1em }}
-h1 {{ font-size: 1.5em; overflow-wrap: anywhere }}
-</style>
-</head>
-<body><main>
-<h1>{title}</h1>
-{report}
-</main></body>
-</html>
-"""
+from autograder.explain import explain_fit, views
 
 
 @dataclass(frozen=True)
-class Request:
+class ScriptRequest:
     script: str
     budget: float | None
     html_file: str | None
@@ -54,7 +35,7 @@ class Request:
 class FitCatcher:
     """An import hook that replaces `Model.fit` as soon as the script has imported a Keras."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: ScriptRequest) -> None:
         self._request = request
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
@@ -111,8 +92,9 @@ def _refuse_keras_2(keras: Any) -> None:
         )
 
 
-def _explain(request: Request, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    from autograder.explain import explain_fit
+def _explain(
+    request: ScriptRequest, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> None:
 
     budget: dict[str, Any] = {"budget": request.budget} if request.budget else {}
     report = explain_fit(model, *args, **kwargs, **budget)
@@ -120,8 +102,8 @@ def _explain(request: Request, model: Any, args: tuple[Any, ...], kwargs: dict[s
     if request.json_file:
         _write(request.json_file, json.dumps(report.to_dict(), indent=1))
     if request.html_file:
-        title = html.escape(f"Where the time goes in {Path(request.script).name}")
-        _write(request.html_file, _PAGE.format(title=title, report=report._repr_html_()))
+        title = f"Where the time goes in {Path(request.script).name}"
+        _write(request.html_file, views.html("page", report, title))
 
 
 def _write(file: str, text: str) -> None:
@@ -149,7 +131,7 @@ def _stop(status: int, message: str) -> NoReturn:
         os._exit(status)
 
 
-def run(request: Request, arguments: list[str]) -> None:
+def run(request: ScriptRequest, arguments: list[str]) -> None:
     script = request.script
     main = sys.modules["__main__"] = ModuleType("__main__")
     main.__file__ = os.path.abspath(script)
@@ -177,4 +159,4 @@ def run(request: Request, arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    run(Request(sys.argv[2], **json.loads(sys.argv[1])), sys.argv[3:])
+    run(ScriptRequest(sys.argv[2], **json.loads(sys.argv[1])), sys.argv[3:])

@@ -1,64 +1,96 @@
 """Putting back everything that a sample of training changes.
 
 Values alone are not enough. A first `fit` also builds the model, the optimizer and the metrics,
-and fills `tf.function` caches with graphs that are tied to the new variables. So each reachable
-object gets its old contents back in place, which keeps every reference that the user holds valid.
+and fills caches with graphs that are tied to the new variables. So each reachable object gets its
+old contents back in place, which keeps every reference that the user holds valid.
+
+The walk enters containers, Keras's objects, the backends' own stateful objects, and the user's
+objects, classes and functions. It lists other libraries' objects without entering them.
 """
 
+import dis
+import functools
+import gc
 import operator
 import random
 import signal
 import threading
 import traceback
 import types
+import warnings
+import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
+import keras
 import numpy as np
-import tensorflow as tf
 
-from autograder.explain.reach import global_names, has_state, is_users, reachable, slots
-from autograder.frameworks import internals
+from autograder.errors import cause_of
+from autograder.explain import backends
+from autograder.explain.backends import Undo
+from autograder.explain.guard import is_users
+from autograder.explain.views import counted
+from autograder.frameworks import keras_internals
 
-LARGEST_COPY = 2**27
-"""Bytes. A larger NumPy array is only watched for changes."""
-
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
+_STATEFUL_CLASSES = (
+    keras.callbacks.Callback,
+    keras.utils.PyDataset,
+    keras.Metric,
+    keras.Loss,
+    types.SimpleNamespace,
+    weakref.WeakKeyDictionary,
+)
 _ABSENT = object()
-Undo = Callable[[], object]
 
 
 @contextmanager
 def preserved(roots: Iterable[Any], notes: list[str]) -> Iterator[None]:
     """Restore all that `roots` reach, and the global random state, however the block ends."""
-    context = internals.find("context")
-    shared = [
-        getattr(internals.find("keras_state"), "__dict__", None),
-        getattr(internals.find("random_ops"), "global_generator", None),
-    ]
-    undos = [undo for thing in reachable([*roots, *shared]) for undo in _undos(thing, notes)]
+    shared = [getattr(keras_internals.modules().find("global_state"), "__dict__", None)]
+    shared += [thing for backend in backends.loaded() for thing in backend.shared_objects()]
+    things = reachable([*roots, *shared])
+    undos = [undo for thing in things for undo in _undos(thing, notes)]
     undos += [
         partial(random.setstate, random.getstate()),
         partial(np.random.set_state, np.random.get_state()),
-        partial(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly()),
     ]
     try:
-        if context and context.global_seed() is not None:
-            # An eager random op keeps its position in a kernel that is cached by op seed, where it
-            # can't be rewound. Drawing other op seeds leaves the user's kernels alone.
-            undos.append(partial(setattr, context.context(), "_rng", context.context()._rng))
-            context.context()._rng = random.Random()
-        yield
+        with ExitStack() as stack:
+            for backend in backends.loaded():
+                stack.enter_context(backend.set_aside(things))
+            yield
     except BaseException as error:
         # The frames hold tf.data iterators, whose threads would go on calling the user's code.
         traceback.clear_frames(error.__traceback__)
         raise
     finally:
         with _interrupts_held():
-            for undo in undos:
-                undo()
+            _undo_all(undos, notes)
+
+
+def _undo_all(undos: list[Undo], notes: list[str]) -> None:
+    failures = []
+    for undo in undos:
+        try:
+            undo()
+        except Exception as error:
+            failures.append(cause_of(error))
+    if failures:
+        # Also as a warning, since there is no report if the block raised an error.
+        warn(
+            f"{counted(len(failures), 'value')} could not be put back after the sample "
+            f"({failures[0][:200]}). Everything else is as it was.",
+            notes,
+        )
+
+
+def warn(message: str, notes: list[str]) -> None:
+    notes.append(message)
+    warnings.warn(message, stacklevel=2)
 
 
 @contextmanager
@@ -79,9 +111,9 @@ def _interrupts_held() -> Iterator[None]:
 
 def _undos(thing: Any, notes: list[str]) -> Iterator[Undo]:
     kind = type(thing)
-    if issubclass(kind, tf.Variable):
-        yield partial(thing.assign, thing.numpy())
-    elif issubclass(kind, np.ndarray):
+    for backend in backends.loaded():
+        yield from backend.undos(thing, notes)
+    if issubclass(kind, np.ndarray):
         if thing.flags.writeable and not thing.dtype.hasobject:
             yield _array_undo(thing, notes)
     elif issubclass(kind, np.random.Generator):
@@ -94,15 +126,17 @@ def _undos(thing: Any, notes: list[str]) -> Iterator[Undo]:
         with suppress(ValueError):  # The cell is still empty.
             yield partial(setattr, thing, "cell_contents", thing.cell_contents)
     elif kind is types.FunctionType:
-        for name in global_names(thing):
+        for name in _global_names(thing):
             yield partial(_set_global, thing, name, thing.__globals__.get(name, _ABSENT))
     elif issubclass(kind, type):
         if is_users(thing.__module__):
             yield partial(_set_class_attributes, thing, dict(vars(thing)))
     else:
         yield from _container_undos(thing)
-        if has_state(kind):
-            yield from (partial(slot.__set__, thing, value) for slot, value in slots(thing).items())
+        if _has_state(kind):
+            yield from (
+                partial(slot.__set__, thing, value) for slot, value in _slots(thing).items()
+            )
 
 
 def _container_undos(thing: Any) -> Iterator[Undo]:
@@ -146,19 +180,95 @@ def _set_class_attributes(kind: type, attributes: dict[str, Any]) -> None:
 
 
 def _array_undo(array: np.ndarray, notes: list[str]) -> Undo:
-    copied = array.nbytes <= LARGEST_COPY
-    part = slice(None, None, 1 if copied else max(array.size // 4096, 1))
-    before = array.copy() if copied else array.flat[part]
+    if array.nbytes > backends.LARGEST_COPY:
+        return backends.watched(array, notes)
+    before = array.copy()
 
     def undo() -> None:
-        if (array if copied else array.flat[part]).tobytes() == before.tobytes():
-            return
-        if copied:
+        if array.tobytes() != before.tobytes():
             array[...] = before
-        else:
-            notes.append(
-                f"Your code changed an array of shape {array.shape} in place during the sample. "
-                "It was too large to copy, so it has not been put back."
-            )
 
     return undo
+
+
+def reachable(roots: Iterable[Any]) -> list[Any]:
+    """List everything that the roots can reach, and so might change."""
+    found: dict[int, Any] = {}
+    waiting = list(roots)
+    while waiting:
+        thing = waiting.pop()
+        if type(thing) not in _ATOMS and id(thing) not in found:
+            found[id(thing)] = thing
+            waiting.extend(_parts(thing))
+    return list(found.values())
+
+
+def _has_state(kind: type) -> bool:
+    """Tell whether the attributes of this class's instances are to be walked and restored."""
+    if issubclass(kind, type) or any(backend.is_opaque(kind) for backend in backends.loaded()):
+        return False
+    module = str(kind.__module__)
+    return (
+        issubclass(kind, _STATEFUL_CLASSES)
+        or module.startswith("keras.")
+        or any(module.startswith(backend.stateful_modules) for backend in backends.loaded())
+        or is_users(module)
+        or any(base.__name__ == "Trackable" for base in kind.__mro__)
+    )
+
+
+def _slots(thing: Any) -> dict[Any, Any]:
+    """Return the filled `__slots__` of an object, by descriptor."""
+    return {
+        slot: slot.__get__(thing)
+        for kind in type(thing).__mro__
+        if "__slots__" in vars(kind)
+        for name, slot in vars(kind).items()
+        if isinstance(slot, types.MemberDescriptorType) and hasattr(thing, name)
+    }
+
+
+def _global_names(function: types.FunctionType) -> set[str]:
+    """Name the globals that one of the user's functions reads or sets."""
+    if not is_users(function.__globals__.get("__name__")):
+        return set()
+    return set(_names_in(function.__code__))
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from (op.argval for op in dis.get_instructions(code) if op.opname.endswith("_GLOBAL"))
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names_in(constant)
+
+
+def _parts(thing: Any) -> Iterator[Any]:
+    # By type, not isinstance: TensorFlow's proxies claim the class of what they wrap.
+    kind = type(thing)
+    if issubclass(kind, dict):
+        yield from dict.values(thing)
+    for container in (list, tuple, set, frozenset, deque):
+        if issubclass(kind, container):
+            yield from container.__iter__(thing)
+
+    if kind is types.FunctionType:
+        yield from thing.__closure__ or ()
+        yield from thing.__defaults__ or ()
+        yield from (thing.__globals__.get(name) for name in _global_names(thing))
+    elif kind in (types.CellType, types.MethodType, functools.partial, staticmethod, classmethod):
+        yield from gc.get_referents(thing)
+    elif kind is property:
+        yield thing.fget
+    elif issubclass(kind, type):
+        if is_users(thing.__module__):
+            yield from thing.__bases__
+            yield from (
+                v for k, v in vars(thing).items() if k == "__call__" or k[:2] != "__" or callable(v)
+            )
+    elif _has_state(kind):
+        yield kind
+        yield getattr(thing, "__dict__", None)
+        yield from _slots(thing).values()
+    else:
+        for backend in backends.loaded():
+            yield from backend.parts(thing)

@@ -8,14 +8,25 @@ from numbers import Integral
 from typing import Any
 
 import keras
-import tensorflow as tf
 
 from autograder.errors import InputError
-from autograder.explain.callbacks import Tamed
-from autograder.explain.checks import check_model
+from autograder.explain import backends
+from autograder.explain.backends import Backend, HeldBatches, Step
+from autograder.explain.callbacks import GuardedCallback, waits_for_steps
+from autograder.explain.sources import are_arrays, opened, row_count, rows_of
+from autograder.frameworks import keras_internals
 
 ARRAYS = ("x", "y", "sample_weight")
 _SETTINGS = ("run_eagerly", "jit_compile", "steps_per_execution")
+_DATA_ARGUMENTS = (
+    "x",
+    "y",
+    "sample_weight",
+    "batch_size",
+    "steps_per_epoch",
+    "shuffle",
+    "class_weight",
+)
 
 
 @dataclass(frozen=True)
@@ -26,7 +37,7 @@ class Training:
     settings: dict[str, Any]
     """What was passed to `compile`, as far as a fix may change it."""
     functions_eagerly: bool
-    callbacks: list[Tamed] = field(default_factory=list)
+    callbacks: list[GuardedCallback] = field(default_factory=list)
     functions: dict[str, Any] = field(default_factory=dict)
     """This training's own `train_function` and `test_function`, once they have been made."""
 
@@ -49,8 +60,8 @@ class Training:
         return math.floor(row_count(self.given["x"]) * (1.0 - part))
 
     @property
-    def replicas(self) -> int:
-        return int(self.model.distribute_strategy.num_replicas_in_sync)
+    def backend(self) -> Backend:
+        return backends.active()
 
     @property
     def epochs(self) -> range:
@@ -68,7 +79,13 @@ class Training:
 
     @property
     def eager(self) -> bool:
-        return bool(self.settings["run_eagerly"] or self.functions_eagerly)
+        return self.backend.is_eager(self.settings) or self.functions_eagerly
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether `fit` goes on to read the next batch before a step has finished."""
+        runs_ahead = self.backend is backends.JAX and not self.eager
+        return runs_ahead and not any(map(waits_for_steps, self.given["callbacks"]))
 
     @property
     def on_arrays(self) -> bool:
@@ -81,11 +98,34 @@ class Training:
         return replace(self, settings=self.settings | changes, functions={})
 
     def in_graph(self) -> "Training":
-        return replace(self.with_settings(run_eagerly=False), functions_eagerly=False)
+        return replace(self.with_settings(**self.backend.graph_settings), functions_eagerly=False)
+
+    def read_epochs(self, steps_per_execution: int = 1) -> Any:
+        """Read the training data as `fit` does, but whole: not split among devices."""
+        data = {name: opened(self.arguments[name]) for name in _DATA_ARGUMENTS}
+        return self.backend.epochs(steps_per_execution, **data)
+
+    def step_on(self, held: HeldBatches, warm: bool = True) -> Step:
+        """Return a function that makes one call of the step, as `fit` would."""
+        self.install()
+        step = self.backend.step(self.model, held)
+        if warm:
+            step()
+        return step
+
+    def for_model(self, new: Any, optimizer: Any = None) -> "Training":
+        """Compile another model like this one, and return the same training for it."""
+        if optimizer is None:
+            optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+            optimizer = type(optimizer).from_config(optimizer.get_config())
+        options = keras_internals.compile_options(self.model)
+        shared = {name: options[name] for name in ("loss", "loss_weights", "metrics")}
+        new.compile(optimizer, **shared, **self.settings)
+        return Training(new, self.given, self.settings, self.functions_eagerly)
 
     def install(self) -> None:
         """Make the model train this way. Only inside `state.preserved`."""
-        tf.config.run_functions_eagerly(self.functions_eagerly)
+        self.backend.run_functions_eagerly(self.functions_eagerly)
         for name, value in self.settings.items():
             setattr(self.model, name, value)
         # Never the functions of an earlier fit: their random ops keep state that can't be rewound.
@@ -93,24 +133,11 @@ class Training:
             setattr(self.model, name, self.functions.get(name))
             getattr(self.model, f"make_{name}")()
             self.functions[name] = getattr(self.model, name)
-        self.model._initial_epoch = None
-
-
-def are_arrays(data: Any) -> bool:
-    return all(hasattr(part, "shape") or part is None for part in keras.tree.flatten(data))
-
-
-def row_count(arrays: Any) -> int:
-    return int(next(part for part in keras.tree.flatten(arrays) if part is not None).shape[0])
-
-
-def rows_of(arrays: Any, rows: slice) -> Any:
-    return keras.tree.map_structure(lambda part: None if part is None else part[rows], arrays)
+        keras_internals.forget_backup(self.model)
 
 
 def read_call(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Training:
-    """The training that `model.fit(*args, **kwargs)` would run."""
-    check_model(model, "explain_fit")
+    """Return the training that `model.fit(*args, **kwargs)` would run."""
     try:
         call = inspect.signature(keras.Model.fit).bind(model, *args, **kwargs)
     except TypeError as error:
@@ -128,7 +155,7 @@ def read_call(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Trai
             raise InputError(f"callbacks holds {callback!r}, which is not a Keras callback.")
     arguments["callbacks"] = callbacks
     settings = {name: getattr(model, name) for name in _SETTINGS}
-    return Training(model, arguments, settings, tf.config.functions_run_eagerly())
+    return Training(model, arguments, settings, backends.active().functions_eagerly)
 
 
 def _check_arguments(arguments: dict[str, Any]) -> None:
@@ -140,7 +167,8 @@ def _check_arguments(arguments: dict[str, Any]) -> None:
             f"epochs={epochs!r} and initial_epoch={first!r} leave nothing to train: "
             "both must be whole numbers, and epochs the larger."
         )
-    if (part := arguments["validation_split"]) and arguments["validation_data"] is None:
+    part = arguments["validation_split"]
+    if part and arguments["validation_data"] is None:
         if not are_arrays(arguments["x"]):
             raise InputError("validation_split needs arrays, as in fit. Pass validation_data.")
         rows = row_count(arguments["x"])
@@ -149,3 +177,12 @@ def _check_arguments(arguments: dict[str, Any]) -> None:
     frequency = arguments["validation_freq"]
     if not (isinstance(frequency, list) or (isinstance(frequency, int) and frequency > 0)):
         raise InputError(f"validation_freq must be a positive int or a list, not {frequency!r}.")
+
+
+def is_rebuildable(model: Any) -> bool:
+    """Tell whether the model is only a graph of layers, so that another can be made of them."""
+    return type(model).__module__.startswith("keras.") and "train_step" not in vars(model)
+
+
+def draws_numbers(layer: Any) -> bool:
+    return any("seed_generator" in variable.path for variable in layer.variables)

@@ -1,28 +1,62 @@
-"""A report as text, as a picture and as HTML."""
+"""A report or a profile as sentences, as text, as HTML and as a Matplotlib figure."""
 
-import base64
+from __future__ import annotations
+
 import io
 import shutil
 import textwrap
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import matplotlib.style
 from jinja2 import Environment, PackageLoader
-from markupsafe import Markup
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from rich.console import Console
+from rich.table import Table
 
-from autograder.explain.findings import Finding, Findings
-from autograder.explain.wording import counted
-from autograder.pages.style import STYLE
-from autograder.text import duration, printable
+from autograder.errors import InputError
+from autograder.text import duration, printable, rounded
 
-_SHOWN = 0.005
-_EXPLAINED = 0.05
+if TYPE_CHECKING:
+    from autograder.explain.report import Finding, FitReport, LayerTime, Profile, TimeShare
+
+_VISIBLE, _EXPLAINED = 0.005, 0.05
+"""The shares from which a cause gets a bar, and its evidence and fix."""
+_NAMED = 0.05
+"""After the first, a layer or an op needs this share to be named in the summary."""
+_SPREAD = 0.15
+"""If no layer has this share, kinds of layer say more than names."""
+_MOSTLY = 0.3
+_ROWS = 10
+_COLUMNS = ("Layer", "Kind", "Share", "Forward", "Backward", "Optimizer", "Least")
+_BLUE, _ORANGE, _GREEN, _PLAIN = "#0072b2", "#d55e00", "#009e73", "#8c8c8c"
+_LAYERS, _OTHERS = 8, 5
+_LETTERS = 26
+_BY_KIND = 0.1
+"""If the layers that don't fit have this share, a chart by kind is added."""
+
+
+def counted(number: float, noun: str) -> str:
+    if round(number) != 1:
+        noun += "es" if noun == "batch" else "s"
+    return f"{number:,.0f} {noun}"
+
+
+def listed(items: Sequence[str]) -> str:
+    """Write `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= _VISIBLE else "<1%"
+
+
+# Sentences
 
 
 def outcome(finding: Finding) -> str:
-    """What the fix does to the time and to the training."""
+    """Say what the fix does to the time and to the training."""
     if finding.speedup is None:
         speed = f"Not timed: {finding.not_tried}." if finding.not_tried else ""
     elif finding.low is None or finding.high is None:
@@ -40,11 +74,11 @@ def outcome(finding: Finding) -> str:
     return speed and f"{speed} It should leave the training as it is, but that was not checked."
 
 
-def _at_least(report: Findings, share: float) -> list[Finding]:
+def _at_least(report: FitReport, share: float) -> list[Finding]:
     return [finding for finding in report.findings if finding.share >= share]
 
 
-def _footer(report: Findings) -> str:
+def _footer(report: FitReport) -> str:
     sample = f"{counted(report.sampled_steps, 'step')} in {counted(report.sampled_epochs, 'epoch')}"
     return (
         "Each fix starts from your own call of fit. Apply one, and then measure again. "
@@ -52,73 +86,339 @@ def _footer(report: Findings) -> str:
     )
 
 
-def text(report: Findings) -> str:
-    width = min(max(shutil.get_terminal_size().columns, 60), 100)
-
-    def wrapped(paragraph: str, first: str = "") -> str:
-        return textwrap.fill(
-            paragraph, width, initial_indent=first, subsequent_indent=" " * len(first)
+def profile_summary(profile: Profile) -> str:
+    step = f"One step takes {duration(profile.seconds)}"
+    if not profile.ops:
+        return f"{step}. It could not be divided among the layers: the notes say why."
+    ops = listed([f"{op.name} ({percent(op.share)})" for op in _leading(profile.ops)])
+    slowest = "ops are" if len(_leading(profile.ops)) > 1 else "op is"
+    rest = ""
+    if profile.overhead > _MOSTLY * profile.seconds:
+        rest = (
+            f", and {percent(profile.overhead / profile.seconds)} of the step goes to starting ops"
         )
+    elif profile.optimizer > _MOSTLY * profile.seconds:
+        rest = (
+            f", and the optimizer takes {percent(profile.optimizer / profile.seconds)} of the step"
+        )
+    sentences = [
+        f"{step}{_layers(profile)}.",
+        f"The slowest {slowest} {ops}{rest}.",
+        _limit(profile),
+    ]
+    return printable(" ".join(filter(None, sentences)))
 
-    def fix(finding: Finding) -> list[str]:
-        code = textwrap.indent(finding.fix, "      ")
-        return [code, wrapped(outcome(finding), "  ")] if outcome(finding) else [code]
 
-    lines = [wrapped(report.summary), ""]
-    for finding in _at_least(report, _SHOWN):
-        row = f"  {finding.cause:<15}{finding.share:>4.0%} {duration(finding.seconds):>8}"
-        lines.append(f"{row}  {'#' * round(finding.share * 28)}".rstrip())
-    for finding in _at_least(report, _EXPLAINED):
-        lines += ["", f"{finding.cause}: {finding.share:.0%} (chapter {finding.chapter})"]
-        lines += [wrapped(finding.evidence, "  "), *fix(finding)]
-        if finding.reading:
-            lines.append(f"  Read more: {finding.reading}")
-    if report.tradeoffs:
-        lines += ["", "Fixes that change the training"]
-        for finding in report.tradeoffs:
-            lines += ["", f"  For {finding.cause}:", *fix(finding)]
-    for title, items in (("Also worth a look", report.hints), ("Notes", report.notes)):
-        if items:
-            lines += ["", title, *(wrapped(item, "  - ") for item in items)]
+def _leading(rows: Sequence[LayerTime | TimeShare]) -> list[LayerTime | TimeShare]:
+    return [*rows[:1], *(row for row in rows[1:3] if row.share >= _NAMED)]
+
+
+def _layers(profile: Profile) -> str:
+    if not profile.layers:
+        return ""
+    top = profile.layers[0]
+    if top.share < _SPREAD and len(profile.layers) > _ROWS:
+        found = [f"{percent(kind.share)} in {kind.name} layers" for kind in _leading(profile.kinds)]
+        found[-1] += f"; the slowest layer, {top.name}, takes only {percent(top.share)}"
+    else:
+        named = profile.layers[: len(_leading(profile.layers))]
+        found = [f"{percent(layer.share)} in {layer.name} ({layer.kind})" for layer in named]
+    outside = sum(_outside(profile)[:2]) / profile.seconds
+    if outside > max(top.share, _SPREAD):
+        found.insert(0, f"{percent(outside)} in the loss and other code outside the layers")
+    return f", with {listed(found)}"
+
+
+def _limit(profile: Profile) -> str:
+    if profile.limit is None:
+        return ""
+    return (
+        f"This machine's {profile.limit.bound} would allow {duration(profile.limit.seconds)} at "
+        f"best, so the step takes {rounded(profile.seconds / profile.limit.seconds)} times the "
+        "least possible time."
+    )
+
+
+def _phases(profile: Profile) -> str:
+    phases = {
+        "Forward": profile.forward,
+        "backward": profile.backward,
+        "optimizer": profile.optimizer,
+        "between ops": profile.overhead,
+    }
+    return ", ".join(f"{name} {duration(time)}" for name, time in phases.items() if time) + "."
+
+
+def _amount(number: float) -> str:
+    names = ((1e12, " trillion"), (1e9, " billion"), (1e6, " million"), (1e3, " thousand"))
+    size, name = next((pair for pair in names if number >= pair[0]), (1, ""))
+    return rounded(number / size) + name
+
+
+def _details(profile: Profile) -> list[str]:
+    if not profile.ops:
+        return []
+    limit = profile.limit
+    if limit is None:
+        return [_phases(profile)]
+    return [
+        _phases(profile),
+        f"Arithmetic: {_amount(limit.flops)} operations, at {_amount(limit.flops_per_second)} a "
+        f"second, need {duration(limit.arithmetic)}.",
+        f"Memory: {_amount(limit.bytes)} bytes, at {_amount(limit.bytes_per_second)} a second, "
+        f"need {duration(limit.memory)}.",
+    ]
+
+
+def _time(seconds: float | None) -> str:
+    return duration(seconds) if seconds else "-"
+
+
+def _row(layer: LayerTime) -> list[str]:
+    spans = (layer.forward, layer.backward, layer.optimizer, layer.least)
+    return [printable(layer.name), layer.kind, percent(layer.share), *map(_time, spans)]
+
+
+# Text
+
+
+def _width() -> int:
+    return min(max(shutil.get_terminal_size().columns, 60), 100)
+
+
+def _wrapped(paragraph: str, first: str = "") -> str:
+    rest = " " * len(first)
+    return textwrap.fill(paragraph, _width(), initial_indent=first, subsequent_indent=rest)
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[str]], left: Collection[int]) -> str:
+    """Lay rows out. The columns whose numbers are in `left` hold words, and the others figures."""
+    table = Table(box=None, pad_edge=False)
+    for number, name in enumerate(columns):
+        table.add_column(name, justify="left" if number in left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    out = io.StringIO()
+    plain: dict[str, Any] = dict.fromkeys(("markup", "emoji", "highlight", "force_jupyter"), False)
+    Console(file=out, width=_width(), color_system=None, **plain).print(table)
+    return "\n".join(map(str.rstrip, out.getvalue().splitlines()))
+
+
+def _list(title: str, items: list[str]) -> str:
+    return "\n".join([title, *(_wrapped(item, "  - ") for item in items)]) if items else ""
+
+
+def _joined(blocks: list[str]) -> str:
     # Not every console can print µ.
-    return printable("\n".join([*lines, "", wrapped(_footer(report))])).replace("µs", "us")
+    return printable("\n\n".join(filter(None, blocks))).replace("µs", "us")
 
 
-def figure(report: Findings) -> Figure:
-    findings = _at_least(report, _SHOWN)
-    with matplotlib.style.context(STYLE):
-        picture = Figure(figsize=(6.4, 0.95 + 0.3 * len(findings)))
+def _fix_text(finding: Finding) -> str:
+    return f"{textwrap.indent(finding.fix, ' ' * 6)}\n{_wrapped(outcome(finding), '  ')}".rstrip()
+
+
+def report_text(report: FitReport) -> str:
+    rows = [
+        (one.cause, percent(one.share), duration(one.seconds), "#" * round(one.share * 28))
+        for one in _at_least(report, _VISIBLE)
+    ]
+    blocks = [_wrapped(report.summary), _table(("Cause", "Share", "Time", ""), rows, left=(0, 3))]
+    for finding in _at_least(report, _EXPLAINED):
+        title = f"{finding.cause}: {finding.share:.0%} (chapter {finding.chapter})"
+        link = f"\n  Read more: {finding.reading}" if finding.reading else ""
+        blocks.append(f"{title}\n{_wrapped(finding.evidence, '  ')}\n{_fix_text(finding)}{link}")
+    if report.tradeoffs:
+        blocks.append("Fixes that change the training")
+        blocks += [f"  For {one.cause}:\n{_fix_text(one)}" for one in report.tradeoffs]
+    blocks += [_list("Also worth a look", report.hints), _list("Notes", report.notes)]
+    return _joined([*blocks, _wrapped(_footer(report))])
+
+
+def profile_text(profile: Profile) -> str:
+    blocks = [_wrapped(profile_summary(profile))]
+    if profile.layers:
+        blocks.append(_table(_COLUMNS, map(_row, profile.layers[:_ROWS]), left=(0, 1)))
+    rest = profile.layers[_ROWS:]
+    if rest:
+        share = percent(sum(layer.share for layer in rest))
+        blocks[-1] += f"\n... and {len(rest)} more, with {share} of the step"
+    if profile.ops:
+        ops = [(op.name, percent(op.share), _time(op.seconds)) for op in profile.ops[:_OTHERS]]
+        blocks.append(_table(("Op", "Share", "Time"), ops, left=(0,)))
+        blocks.append("\n".join(map(_wrapped, _details(profile))))
+    return _joined([*blocks, _list("Notes", profile.notes)])
+
+
+# Charts. They are narrow and have few rows, so that a phone can show them.
+
+
+class ChartBar(NamedTuple):
+    label: str
+    seconds: list[float]
+    """One number, or one for each entry of the legend."""
+
+
+@dataclass(frozen=True)
+class BarChart:
+    panels: dict[str, list[ChartBar]]
+    """By title."""
+    total: float
+    axis: str
+    legend: dict[str, str]
+    """From what a colour stands for to the colour."""
+
+    @property
+    def longest(self) -> float:
+        return max(sum(bar.seconds) for bars in self.panels.values() for bar in bars) / self.total
+
+    def segments(self, bar: ChartBar) -> list[tuple[float, str]]:
+        """List the share and the colour of each part of a bar."""
+        colours = self.legend.values() if len(bar.seconds) > 1 else [_PLAIN]
+        parts = zip(bar.seconds, colours, strict=True)
+        return [(seconds / self.total, colour) for seconds, colour in parts if seconds]
+
+    def value(self, bar: ChartBar) -> str:
+        return f"{percent(sum(bar.seconds) / self.total)}, {duration(sum(bar.seconds))}"
+
+
+def report_chart(report: FitReport) -> BarChart:
+    bars = [
+        ChartBar(one.cause, [one.seconds, 0] if one.cause == "compute" else [0, one.seconds])
+        for one in _at_least(report, _VISIBLE)
+    ]
+    bound = "at least " if report.at_least else ""
+    return BarChart(
+        {f"Where {bound}{duration(report.projected_seconds)} of training go": bars},
+        report.projected_seconds,
+        "Share of the projected time",
+        {"The model's own work": _BLUE, "Other causes": _ORANGE},
+    )
+
+
+def profile_chart(profile: Profile) -> BarChart:
+    legend = {"Forward": _BLUE, "Backward": _ORANGE, "Optimizer": _GREEN} if profile.ops else {}
+    return BarChart(_panels(profile), profile.seconds, "Share of the step", legend)
+
+
+def _outside(profile: Profile) -> list[float]:
+    """Return each phase's seconds in ops that belong to no layer."""
+    totals = (profile.forward, profile.backward, profile.optimizer)
+    return [max(all_ - own, 0) for all_, own in zip(totals, _by_phase(profile.layers), strict=True)]
+
+
+def _by_phase(layers: Iterable[LayerTime]) -> list[float]:
+    rows = [(layer.forward, layer.backward, layer.optimizer) for layer in layers]
+    return [sum(column) for column in zip((0.0, 0.0, 0.0), *rows, strict=True)]
+
+
+def _panels(profile: Profile) -> dict[str, list[ChartBar]]:
+    step = f"One step of {duration(profile.seconds)}"
+    if not profile.ops:
+        return {step: [ChartBar("Not profiled", [profile.seconds])]}
+
+    def visible(bars: list[ChartBar]) -> list[ChartBar]:
+        return [bar for bar in bars if sum(bar.seconds) >= _VISIBLE * profile.seconds]
+
+    layers = [ChartBar(layer.name, _by_phase([layer])) for layer in profile.layers[:_LAYERS]]
+    rest = profile.layers[_LAYERS:]
+    others = rest[0].name if len(rest) == 1 else f"{len(rest)} other layers"
+    layers += visible(
+        [
+            ChartBar(others, _by_phase(rest)),
+            ChartBar("Loss and other code", _outside(profile)),
+            ChartBar("Between ops", [profile.overhead]),
+        ]
+    )
+    panels = {f"{step}, by layer": layers}
+    if sum(layer.share for layer in rest) > _BY_KIND:
+        by_kind = defaultdict(list)
+        for layer in profile.layers:
+            by_kind[layer.kind].append(layer)
+        panels["By kind of layer"] = [
+            ChartBar(f"{len(by_kind[kind.name])} × {kind.name}", _by_phase(by_kind[kind.name]))
+            for kind in profile.kinds[:_OTHERS]
+        ]
+    panels["By op"] = [ChartBar(op.name, [op.seconds]) for op in profile.ops[:_OTHERS]]
+    if profile.limit:
+        panels["The least time that this machine needs"] = [
+            ChartBar("For the arithmetic", [profile.limit.arithmetic]),
+            ChartBar("For moving the bytes", [profile.limit.memory]),
+        ]
+    return panels
+
+
+def figure(chart: BarChart) -> Any:
+    if find_spec("matplotlib") is None:
+        raise InputError("figure() needs Matplotlib. Run `pip install matplotlib`.")
+    import matplotlib.style
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+    from autograder.pages.style import STYLE
+
+    rows = [max(len(bars), 1) for bars in chart.panels.values()]
+    with matplotlib.style.context([STYLE, {"text.parse_math": False}]):
+        picture = Figure(figsize=(5, 0.8 + 0.38 * len(rows) + 0.22 * sum(rows)))
         axes = picture.subplots()
-        cycle = matplotlib.rcParams["axes.prop_cycle"].by_key()["color"]
-        bars = axes.barh(
-            [finding.cause for finding in findings],
-            [finding.share for finding in findings],
-            color=[cycle[0] if finding.cause == "compute" else cycle[1] for finding in findings],
-        )
-        labels = [f"{finding.share:.0%}, {duration(finding.seconds)}" for finding in findings]
-        axes.bar_label(bars, labels, padding=4)
-        axes.invert_yaxis()
-        axes.set_xlim(0, 1.22)
-        axes.set_xticks([0, 0.25, 0.5, 0.75, 1])
-        axes.xaxis.set_major_formatter(PercentFormatter(1))
-        axes.grid(visible=False, axis="y")
-        axes.set_xlabel("Share of the projected time")
-        bound = "at least " if report.at_least else ""
-        axes.set_title(f"Where {bound}{duration(report.projected_seconds)} of training go")
+        top = 0.0
+        places, labels = [], []
+        for title, bars in chart.panels.items():
+            # A spare row above each panel holds its title, which starts at the left edge.
+            where = ("figure fraction", "data")
+            text = axes.annotate(title, (0.015, top), xycoords=where, weight="bold", va="center")
+            text.set_in_layout(False)
+            for number, bar in enumerate(bars, start=1):
+                places.append(top + number + 0.1)
+                labels.append(_short(bar.label))
+                _draw(axes, places[-1], bar, chart)
+            top += len(bars) + 1.7
+        axes.set_yticks(places, labels)
+        axes.tick_params(axis="y", length=0)
+        axes.spines["left"].set_visible(False)
+        axes.grid(visible=False)
+        axes.set_ylim(top - 0.9, -0.6)
+        axes.set_xlim(0, chart.longest * 1.55)
+        ticks = MaxNLocator(3, steps=[1, 2, 5, 10]).tick_values(0, chart.longest * 1.3)
+        axes.set_xticks([tick for tick in ticks if tick <= min(chart.longest * 1.45, 1)])
+        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.set_xlabel(chart.axis)
+        if chart.legend:
+            keys = [Patch(color=colour, label=name) for name, colour in chart.legend.items()]
+            picture.legend(handles=keys, loc="outside lower center", ncols=len(keys))
     return picture
 
 
-def html(report: Findings) -> str:
-    png = io.BytesIO()
-    figure(report).savefig(png, format="png", dpi=150)
-    templates = Environment(loader=PackageLoader("autograder.explain", "."), autoescape=True)
-    return templates.get_template("report.html").render(
-        report=report,
-        png=base64.b64encode(png.getvalue()).decode(),
-        shown=_at_least(report, _SHOWN),
-        explained=_at_least(report, _EXPLAINED),
-        profile=report.profile and Markup(replace(report.profile, notes=[])._repr_html_()),
-        footer=_footer(report),
-        duration=duration,
-        outcome=outcome,
-    )
+def _draw(axes: Any, place: float, bar: ChartBar, chart: BarChart) -> None:
+    end = 0.0
+    for share, colour in chart.segments(bar):
+        axes.barh(place, share, 0.72, left=end, color=colour)
+        end += share
+    label = chart.value(bar)
+    axes.annotate(label, (end, place), (4, 0), textcoords="offset points", va="center", size=9)
+
+
+def _short(label: str) -> str:
+    """Shorten a label in its middle, since names often differ only at one end."""
+    label = " ".join(printable(label).split())
+    half = _LETTERS // 2
+    return label if len(label) <= _LETTERS else f"{label[: half - 1]}…{label[-half:]}"
+
+
+def html(macro: str, *arguments: Any) -> str:
+    """Call a macro of views.html: `report`, `profile`, or `page` for a report with a title."""
+    templates = Environment(loader=PackageLoader(__package__, "."), autoescape=True)
+    templates.globals |= {
+        "report_chart": report_chart,
+        "profile_chart": profile_chart,
+        "explained": lambda report: _at_least(report, _EXPLAINED),
+        "outcome": outcome,
+        "footer": _footer,
+        "details": _details,
+        "columns": _COLUMNS,
+        "row": _row,
+        "short": _short,
+        "percent": percent,
+        "duration": duration,
+    }
+    return str(getattr(templates.get_template("views.html").module, macro)(*arguments))

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 from unittest import mock
 
-from autograder.frameworks import internals
+from autograder.frameworks import tensorflow_internals
 from autograder.frameworks.base import Deferred, Framework
 from autograder.timing import sync_devices
 
@@ -64,7 +64,7 @@ def _hazards() -> Iterator[list[str]]:
 
     found: list[str] = []
     with (
-        internals.wrapped("call_graph", recording),
+        tensorflow_internals.MODULES.wrapped("call_graph", recording),
         mock.patch.object(keras.Model, "compile", recording_compile),
     ):
         yield found

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from autograder import explain_fit
-from autograder.explain import advice, progress, survey, trials, waste
+from autograder.explain import advice, diagnosis, measurements
+from autograder.explain.causes import CAUSES, compute, input_pipeline
 from autograder.results import Pair
 from autograder.timing import Comparison
 
@@ -28,7 +29,7 @@ def model():
 @pytest.fixture
 def explain(monkeypatch):
     """With so little time, the sample is as short as it can be and no fix is tried."""
-    monkeypatch.setattr(progress, "GRACE", math.inf)
+    monkeypatch.setattr(measurements, "GRACE", math.inf)
 
     def briefly(*args, **kwargs):
         return explain_fit(*args, **{"budget": 0.05, "progress": False, "epochs": 8} | kwargs)
@@ -45,16 +46,16 @@ def thorough(monkeypatch):
             assert baseline() > 0 and fixed() > 0
             return Pair(baseline=speedup, answer=1.0, baseline_first=True)
 
-        monkeypatch.setattr(progress.Progress, "left", 1e9)
-        monkeypatch.setattr(trials, "paired", lambda *rounds: Comparison((one_pair(*rounds),) * 11))
-        monkeypatch.setattr(waste, "run_pair", one_pair)
-        monkeypatch.setattr(waste, "_ROUND", 0)
+        monkeypatch.setattr(measurements.BudgetClock, "left", 1e9)
+        monkeypatch.setattr(advice, "paired", lambda *rounds: Comparison((one_pair(*rounds),) * 11))
+        monkeypatch.setattr(advice, "run_pair", one_pair)
+        monkeypatch.setattr(advice, "_STEP_ROUND", 0)
         monkeypatch.setattr(advice, "WORTH_TRYING", 0)
         monkeypatch.setattr(advice, "_SHORTEST_TRIAL", 0 if trying else math.inf)
-        monkeypatch.setattr(survey, "WORTH_TRYING", 0)
-        monkeypatch.setattr(survey, "_SHORTEST_SAMPLE", math.inf)
-        monkeypatch.setattr(survey, "_WORTH_SEARCHING", 0)
-        monkeypatch.setattr(survey, "_WORTH_PROFILING", 0 if profiling else math.inf)
+        monkeypatch.setattr(input_pipeline, "WORTH_TRYING", 0)
+        monkeypatch.setattr(diagnosis, "_SHORTEST_SAMPLE", math.inf)
+        monkeypatch.setattr(advice, "_WORTH_SEARCHING", 0)
+        monkeypatch.setattr(compute, "_WORTH_PROFILING", 0 if profiling else math.inf)
 
     return switch_on
 
@@ -66,16 +67,19 @@ def offers(explain, thorough, monkeypatch):
     def of(cause, *args, speedup=3.0, **kwargs):
         def with_the_cause(*arguments):
             projection = project(*arguments)
-            projection.seconds[cause] += projection.total * (cause not in WASTE)
+            if cause not in WASTE:
+                projection.seconds[cause] += projection.total
             return projection
 
-        project = survey.project
+        project = diagnosis.project
         thorough(speedup, profiling=False)
         with monkeypatch.context() as patch:
-            patch.setattr(survey, "project", with_the_cause)
-            patch.setattr(advice, "FIXES", {c: f for c, f in advice.FIXES.items() if c == cause})
-            if cause not in WASTE:
-                patch.setattr(waste, "suspects", lambda *_: ())
+            patch.setattr(diagnosis, "project", with_the_cause)
+            for kind in CAUSES:
+                if kind.name != cause:
+                    patch.setattr(kind, "fixes", lambda self: ())
+                if cause not in WASTE:
+                    patch.setattr(kind, "suspects", lambda self: ())
             report = explain(*args, **kwargs)
         finding = next((one for one in report.findings if one.cause == cause), None)
         return finding, [one for one in report.tradeoffs if one.cause == cause]

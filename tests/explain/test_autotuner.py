@@ -8,9 +8,9 @@ import pytest
 import tensorflow as tf
 
 from autograder import explain_fit
-from autograder.explain import autotuner
-from autograder.explain.measurements import Release, Span, Unit
-from autograder.explain.projection import Plan, project
+from autograder.explain import sampling
+from autograder.explain.measurements import IteratorRelease, Span, Unit
+from autograder.explain.projection import TrainingPlan, is_autotuner_wait, project, until_next_turn
 from tests.explain.test_projection import MS, SCAN, SPLIT, sample_of
 
 
@@ -18,19 +18,21 @@ from tests.explain.test_projection import MS, SCAN, SPLIT, sample_of
     ("age", "wait"), [(0.3001, 0.3199), (0.75, 0.51), (1.25, 0.01), (82, 59.9), (150, 51.9)]
 )
 def test_the_sleep_doubles_until_it_is_a_minute(age, wait):
-    assert autotuner.until_next_turn(age) == pytest.approx(wait)
+    assert until_next_turn(age) == pytest.approx(wait)
 
 
 def test_only_a_long_and_idle_release_is_a_wait():
-    assert autotuner.is_wait(Span(0.5, processor=0.02), step=0.08)
-    assert not autotuner.is_wait(Span(0.5, processor=0.45), step=0.08)  # It frees a large buffer.
-    assert not autotuner.is_wait(Span(0.5), step=0.5)  # A batch is on its way from a network.
-    assert not autotuner.is_wait(Span(0.005), step=MS)
+    assert is_autotuner_wait(Span(0.5, processor=0.02), step=0.08)
+    assert not is_autotuner_wait(Span(0.5, processor=0.45), step=0.08)  # It frees a large buffer.
+    assert not is_autotuner_wait(Span(0.5), step=0.5)  # A batch is on its way from a network.
+    assert not is_autotuner_wait(Span(0.005), step=MS)
 
 
 def projected(*waited, batches):
-    releases = tuple(Release(Unit.EPOCH, one) for one in waited)
-    return project(replace(sample_of(batches=batches), releases=releases), Plan(100), SCAN, SPLIT)
+    releases = tuple(IteratorRelease(Unit.EPOCH, one) for one in waited)
+    return project(
+        replace(sample_of(batches=batches), releases=releases), TrainingPlan(100), SCAN, SPLIT
+    )
 
 
 def test_waits_after_short_sampled_epochs_are_projected_to_the_real_length():
@@ -46,7 +48,7 @@ def test_a_machine_that_never_waits_is_charged_nothing():
 
 @pytest.mark.parametrize("one_iterator", [False, True])
 def test_the_report_names_the_wait_only_where_iterators_are_released(monkeypatch, one_iterator):
-    monkeypatch.setattr(autotuner, "is_wait", lambda release, step: True)
+    monkeypatch.setattr(sampling, "is_autotuner_wait", lambda release, step: True)
     model = keras.Sequential([keras.Input([2]), keras.layers.Dense(1)])
     model.compile("sgd", "mse")
     data = tf.data.Dataset.from_tensor_slices((np.ones((8, 2)), np.ones(8))).batch(2)

@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from keras import callbacks
 
-from autograder.explain.callbacks import tame
+from autograder.explain.callbacks import guard_callbacks
 from autograder.explain.guard import guarding
 
 
@@ -55,9 +55,9 @@ def test_prints_and_log_lines_of_the_sample_go_nowhere(explain, model, xy, capsy
 def run_once(callback, model):
     notes = []
     with guarding() as guard:
-        for tamed in tame([callback], 0, guard, notes):
-            tamed.call("set_model", model)
-            tamed.call("on_epoch_end", 0, {})
+        for guarded in guard_callbacks([callback], 0, guard, notes):
+            guarded.call("set_model", model)
+            guarded.call("on_epoch_end", 0, {})
     return " ".join(notes)
 
 

@@ -1,9 +1,7 @@
 """`explain_fit` as its user calls it. What comes first depends on speed: see the benchmark."""
 
 import json
-import re
 from dataclasses import replace
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -12,9 +10,12 @@ import tensorflow as tf
 
 from autograder import book, explain_fit
 from autograder.errors import InputError
-from autograder.explain import Finding, Report, advice, diagnosis, progress, survey
-from autograder.explain.progress import Progress
-from autograder.frameworks import internals
+from autograder.explain import advice, diagnosis, measurements
+from autograder.explain.causes import compute
+from autograder.explain.causes.cause import Cause, Fix, Suspect
+from autograder.explain.measurements import BudgetClock
+from autograder.explain.report import Finding, FitReport
+from autograder.frameworks import keras_internals, tensorflow_internals
 from autograder.probes import observe
 
 
@@ -91,8 +92,8 @@ def test_an_unfit_model_gets_a_clear_error(model, xy, monkeypatch):
         explain_fit(keras.Sequential([keras.layers.Dense(1)]), *xy)
     with pytest.raises(InputError, match="Keras 3 model"):
         explain_fit(*xy)
-    monkeypatch.setattr(keras.backend, "backend", lambda: "jax")
-    with pytest.raises(InputError, match=r"backend is jax.*KERAS_BACKEND"):
+    monkeypatch.setattr(keras.backend, "backend", lambda: "numpy")
+    with pytest.raises(InputError, match=r"backend is numpy.*KERAS_BACKEND"):
         explain_fit(model, *xy)
 
 
@@ -100,7 +101,7 @@ def test_text_and_html_show_the_finding_and_html_escapes_it():
     finding = Finding(
         "callbacks", 1.0, 90.0, "<b>Plot</b> 2 s", "del callbacks[0]", 9, 4.0, 3.5, 4.5
     )
-    report = Report("Slow.", [finding], 90.0, False, ["Not seen."], 10, 2, 3.0)
+    report = FitReport("Slow.", [finding], 90.0, False, ["Not seen."], 10, 2, 3.0)
     for view in (str(report), report._repr_html_()):
         for part in (
             "1.5 min",
@@ -126,7 +127,7 @@ def test_compute_is_divided_among_the_layers(explain, xy, thorough):
 
 
 def test_a_sample_of_one_epoch_is_called_thin(explain, model, xy, monkeypatch):
-    monkeypatch.setattr(Progress, "left", -1.0)
+    monkeypatch.setattr(BudgetClock, "left", -1.0)
     report = explain(model, *xy, epochs=1000)
     assert (report.sampled_epochs, report.thin) == (1, True)
     assert "The sample was thin" in report.summary
@@ -135,10 +136,10 @@ def test_a_sample_of_one_epoch_is_called_thin(explain, model, xy, monkeypatch):
 def test_with_the_budget_gone_nothing_is_traced_or_run_after_the_sample(
     explain, model, xy, monkeypatch
 ):
-    monkeypatch.setattr(Progress, "left", -1.0)
-    monkeypatch.setattr(progress, "GRACE", -1.0)
-    monkeypatch.setattr(survey, "_WORTH_PROFILING", 0)
-    monkeypatch.setattr(survey, "_WORTH_SEARCHING", 0)
+    monkeypatch.setattr(BudgetClock, "left", -1.0)
+    monkeypatch.setattr(measurements, "GRACE", -1.0)
+    monkeypatch.setattr(compute, "_WORTH_PROFILING", 0)
+    monkeypatch.setattr(advice, "_WORTH_SEARCHING", 0)
     with observe() as seen:
         report = explain(model, *xy, batch_size=2)
     assert (seen.traces, report.sampled_steps, report.profile) == (1, 2, None)
@@ -157,20 +158,46 @@ def test_a_callback_that_would_use_up_the_budget_is_stopped(explain, model, xy, 
     assert any("was stopped in on_epoch_end" in note for note in report.notes)
 
 
-@pytest.mark.parametrize("loss", list(internals._PARTS)[1:])
+PRIVATE = {
+    loss: modules
+    for modules in (keras_internals.modules(), tensorflow_internals.MODULES)
+    for loss, names in modules.parts.items()
+    if "epochs" not in names
+}
+
+
+@pytest.mark.parametrize("loss", PRIVATE)
 def test_a_private_module_that_has_moved_costs_a_note(explain, model, xy, monkeypatch, loss):
-    for name in internals._PARTS[loss]:
-        monkeypatch.setitem(internals._HOMES, name, "keras.moved:away")
+    for name in PRIVATE[loss].parts[loss]:
+        monkeypatch.setitem(PRIVATE[loss].homes, name, "keras.moved:away")
     weights = model.get_weights()
     report = explain(model, *xy)
     assert [note for note in report.notes if "keras.moved" in note and loss in note]
     np.testing.assert_equal(model.get_weights(), weights)
 
 
-def test_no_other_module_imports_a_private_one():
-    private = re.compile(r"(from|import) (keras\.src|tensorflow\.(python|core|tsl))")
-    files = Path(internals.__file__).parent.rglob("*.py")
-    assert [file.name for file in files if private.search(file.read_text("utf-8"))] == []
+def test_a_new_cause_needs_only_its_class_and_a_place_in_the_list(
+    explain, thorough, model, xy, monkeypatch
+):
+    class Bias(Cause):
+        name, phrase, chapter = "bias", "adding a bias", 3
+
+        def suspects(self):
+            fix = Fix("Pass use_bias=False.", changes="It is another model.")
+            yield Suspect("It has a bias.", fix, lambda: (self.training, self.found.held))
+
+    monkeypatch.setattr(diagnosis, "CAUSES", [*diagnosis.CAUSES, Bias])
+    thorough(trying=False, profiling=False)
+    report = explain(model, *xy)
+    assert by_cause(report)["bias"].evidence.startswith("It has a bias.")
+    assert sum(finding.share for finding in report.findings) == pytest.approx(1)
+    assert ["use_bias" in one.fix for one in report.tradeoffs if one.cause == "bias"] == [True]
+
+
+def test_one_epoch_of_one_batch_is_singular(explain, model, xy):
+    assert (
+        "has 1 epoch of 1 batch." in by_cause(explain(model, *xy, epochs=1))["epoch_setup"].evidence
+    )
 
 
 def on_two_devices():
@@ -179,9 +206,9 @@ def on_two_devices():
     import tensorflow as tf
 
     from autograder import explain_fit
-    from autograder.explain import progress
+    from autograder.explain import measurements
 
-    progress.GRACE = float("inf")
+    measurements.GRACE = float("inf")
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
@@ -209,9 +236,9 @@ def test_time_that_is_left_goes_to_a_second_sample(explain, thorough, monkeypatc
 
     totals = []
     thorough(trying=False, profiling=False)
-    monkeypatch.setattr(survey, "_SHORTEST_SAMPLE", 0)
-    monkeypatch.setattr(survey, "_LONGEST_SAMPLE", 0.01)
-    monkeypatch.setattr(survey, "pooled", doubled)
+    monkeypatch.setattr(diagnosis, "_SHORTEST_SAMPLE", 0)
+    monkeypatch.setattr(diagnosis, "_LONGEST_SAMPLE", 0.01)
+    monkeypatch.setattr(diagnosis, "pooled", doubled)
     report = explain(model, *xy, epochs=10**6)
     assert [report.projected_seconds] == pytest.approx(totals)
     assert [sum(finding.seconds for finding in report.findings)] == pytest.approx(totals)

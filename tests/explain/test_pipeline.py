@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from autograder.explain import pipeline
-from autograder.explain.ablation import scan_input
-from autograder.explain.fixes import data as data_fixes
+from autograder.explain.causes import input_pipeline as pipeline
 from autograder.explain.sameness import same_batches
-from autograder.explain.sources import with_own_shuffles, without_buffers
+from autograder.explain.sampling import scan_input
 from autograder.explain.training import read_call
+from autograder.frameworks import tensorflow_internals
+from autograder.frameworks.tensorflow_internals import with_own_shuffles, without_buffers
 
 RNG = np.random.default_rng(0)
 NOISE = keras.layers.GaussianNoise(1.0)
@@ -119,14 +119,29 @@ def test_a_cache_that_would_not_help_or_would_freeze_the_order_is_left_out(
 
 
 def test_a_cache_must_fit_in_memory(offers, model, monkeypatch):
-    monkeypatch.setattr(data_fixes, "_MEMORY_FOR_CACHE", 0)
+    monkeypatch.setattr(pipeline, "_MEMORY_FOR_CACHE", 0)
     finding, _ = offers("input_pipeline", model, rows().map(slow_decode).batch(4))
     assert "cache" not in advised(finding)
 
 
+def test_a_private_attribute_of_a_dataset_that_has_moved_costs_a_note(
+    explain, thorough, model, monkeypatch
+):
+    def moved(dataset, function):
+        return dataset._renamed_in_a_later_version
+
+    monkeypatch.setattr(tensorflow_internals, "_read", moved)
+    thorough(trying=False, profiling=False)
+    report = explain(model, rows().map(slow_decode).batch(4))
+    assert any("_renamed_in_a_later_version" in note for note in report.notes)
+    assert sum(finding.share for finding in report.findings) == pytest.approx(1)
+
+
 def test_a_slow_stage_is_found_inside_a_zip():
     images = rows().map(slow_decode)
-    costs = pipeline.costs(tf.data.Dataset.zip(rows(), images).batch(4), 1.0, skip_cached=False)
+    costs = pipeline.stage_costs(
+        tf.data.Dataset.zip(rows(), images).batch(4), 1.0, skip_cached=False
+    )
     slowest = max(costs, key=lambda cost: cost.seconds)
     assert (str(slowest.stage), slowest.elements, slowest.size) == ("map(slow_decode)", 4, 16)
 

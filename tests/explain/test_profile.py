@@ -14,8 +14,9 @@ from keras import layers
 
 from autograder import profile_step
 from autograder.errors import InputError
-from autograder.explain.profile import machine, measure, step
-from autograder.frameworks import internals
+from autograder.explain import profile as step
+from autograder.explain.profile import limit as machine
+from autograder.frameworks.tensorflow_internals import MODULES
 
 ROWS = 8
 
@@ -223,9 +224,9 @@ def test_a_running_profiler_is_left_running(tmp_path):
 
 @pytest.mark.parametrize(("missing", "layers_found"), [("xplane", []), ("context", ["d"])])
 def test_a_missing_private_module_costs_only_its_part(monkeypatch, missing, layers_found):
-    find = internals.find
-    monkeypatch.setattr(internals, "find", lambda name: None if name == missing else find(name))
-    profile = measure(compiled([4], layers.Dense(1, name="d")), (rows(4), rows(1)), 0.01)
+    find = MODULES.find
+    monkeypatch.setattr(MODULES, "find", lambda name: None if name == missing else find(name))
+    profile = step.profile_batch(compiled([4], layers.Dense(1, name="d")), (rows(4), rows(1)), 0.01)
     assert [layer.name for layer in profile.layers] == layers_found
     assert profile.limit is None and any("TensorFlow" in note for note in profile.notes)
 
@@ -268,7 +269,7 @@ def test_bad_input_is_named(model, xy, changes, message):
 
 def test_the_machine_is_measured_once(monkeypatch):
     rates = machine.flops_per_second("CPU:0", "float"), machine.bytes_per_second("CPU:0", 1e9)
-    monkeypatch.setattr(machine, "repeat", None)
+    monkeypatch.setattr(machine, "timed_runs", None)
     assert machine.flops_per_second("CPU:0", "float") == rates[0] > 0
     assert machine.bytes_per_second("CPU:0", 1e3) >= rates[1] > 0
 

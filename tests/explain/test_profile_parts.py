@@ -5,10 +5,10 @@ import io
 import pytest
 import tensorflow as tf
 
-from autograder.explain.profile import LayerTime, Limit, Part, Profile, counting, machine, timeline
-from autograder.explain.profile.marks import Marks
-from autograder.explain.profile.tally import tally
-from autograder.frameworks import internals
+from autograder.explain.profile import limit, tally, timeline
+from autograder.explain.profile.marks import LayerMarks
+from autograder.explain.report import LayerTime, Profile, StepLimit, TimeShare
+from autograder.frameworks.tensorflow_internals import MODULES
 
 MS = 10**9
 """In picoseconds."""
@@ -16,7 +16,7 @@ MS = 10**9
 
 def space(host, gpu=()):
     """Each event is (label, start, end), in milliseconds."""
-    made = internals.find("xplane").XSpace()
+    made = MODULES.find("xplane").XSpace()
     plane = made.planes.add(name="/host:CPU")
     for key, (label, start, end) in enumerate(host):
         plane.event_metadata[key].name = label
@@ -89,30 +89,32 @@ def node(*inputs, **attributes):
 )
 def test_work_is_counted_from_shapes(op, inputs, attributes, output, flops, floats):
     ran = {
-        "op": timeline.Node(op, inputs={f"({inputs})": 3}),
-        "next": timeline.Node("Identity", inputs={f"(float[{output}])": 3}),
+        "op": timeline.TimedOp(op, inputs={f"({inputs})": 3}),
+        "next": timeline.TimedOp("Identity", inputs={f"(float[{output}])": 3}),
     }
-    work = counting.count(ran, {"op": node(**attributes), "next": node("op", "^other")})["op"]
+    work = limit.count_work(ran, {"op": node(**attributes), "next": node("op", "^other")})["op"]
     assert (work.flops, work.bytes) == (3 * flops, 3 * 4 * floats)
 
 
 @pytest.mark.parametrize(("bandwidth", "bound"), [(1e12, "arithmetic"), (1e7, "memory")])
 def test_the_limit_is_the_slower_of_arithmetic_and_memory(monkeypatch, bandwidth, bound):
-    monkeypatch.setattr(machine, "flops_per_second", lambda *_: 1e9)
-    monkeypatch.setattr(machine, "bytes_per_second", lambda *_: bandwidth)
+    monkeypatch.setattr(limit, "flops_per_second", lambda *_: 1e9)
+    monkeypatch.setattr(limit, "bytes_per_second", lambda *_: bandwidth)
 
     def tallied(unknown_seconds):
         ran = {
-            "a": timeline.Node("MatMul", 1, 1, {"(float[100,100];float[100,100])": 1}),
-            "b": timeline.Node("Svd", unknown_seconds, 1, {"(float[100,100])": 1}),
+            "a": timeline.TimedOp("MatMul", 1, 1, {"(float[100,100];float[100,100])": 1}),
+            "b": timeline.TimedOp("Svd", unknown_seconds, 1, {"(float[100,100])": 1}),
         }
         graph = {"a": node(), "b": node("a")}
-        return tally(timeline.Timeline(ran, 9, False), Marks(), graph, 2, [], with_limit=True)
+        return tally(
+            timeline.OpTimeline(ran, 9, False), LayerMarks(), graph, 2, [], with_limit=True
+        )
 
     profile = tallied(0.5)
     assert profile.limit.bound == bound
     assert profile.limit.seconds == pytest.approx(max(2e6 / 1e9, 120_000 / bandwidth))
-    assert profile.limit.uncounted == [Part("Svd", 0.5, 0.25)] and "25%" in profile.notes[0]
+    assert profile.limit.uncounted == [TimeShare("Svd", 0.5, 0.25)] and "25%" in profile.notes[0]
     assert profile.overhead == 0.5, "the gaps that the profiler adds are not the step's"
     assert tallied(3).limit is None
 
@@ -120,8 +122,8 @@ def test_the_limit_is_the_slower_of_arithmetic_and_memory(monkeypatch, bandwidth
 def profile_of(names):
     each = 0.6 / len(names)
     layers = [LayerTime(name, "Dense", each / 2, each / 2, 0, each, each) for name in names]
-    limit = Limit(0.25, "arithmetic", 0.25, 0.1, 25e9, 1e9, 1e11, 1e10, [])
-    return Profile(1, 0.4, 0.5, 0, 0.1, layers, [Part("MatMul", 0.9, 0.9)], limit, [])
+    least = StepLimit(0.25, "arithmetic", 0.25, 0.1, 25e9, 1e9, 1e11, 1e10, [])
+    return Profile(1, 0.4, 0.5, 0, 0.1, layers, [TimeShare("MatMul", 0.9, 0.9)], least, [])
 
 
 def test_the_summary_names_layers_ops_and_the_limit():

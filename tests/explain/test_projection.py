@@ -4,13 +4,21 @@ import random
 
 import pytest
 
-from autograder.explain.measurements import KERAS, Pass, Sample, Scan, Span, Split, Unit
-from autograder.explain.projection import Plan, distinct, pooled, project
-from autograder.explain.trials import paired
+from autograder.explain.advice import paired
+from autograder.explain.measurements import (
+    KERAS,
+    FitSample,
+    InputScan,
+    SampledPass,
+    Span,
+    StepSplit,
+    Unit,
+)
+from autograder.explain.projection import TrainingPlan, distinct, pooled, project
 
 MS = 1e-3
-SCAN = Scan(first_batch=0.0, later_batch=0.0, shapes=("a",) * 30, batches=None)
-SPLIT = Split(compute=0.25 * MS, dispatch=0.75 * MS)
+SCAN = InputScan(first_batch=0.0, later_batch=0.0, shapes=("a",) * 30, batches=None)
+SPLIT = StepSplit(compute=0.25 * MS, dispatch=0.75 * MS)
 
 
 def sample_of(step=None, steps=10, batches=10, epoch=0.0, extra=(), validations=()):
@@ -22,12 +30,12 @@ def sample_of(step=None, steps=10, batches=10, epoch=0.0, extra=(), validations=
         (KERAS, Unit.EARLY_STEP): [step] * (steps - 1),
         (KERAS, Unit.LATER_STEP): [step] * 2 * (steps - 1),
     }
-    epochs = [Pass(steps, cut=steps != batches)] * 3
-    return Sample(spans | dict(extra), epochs, list(validations), batches, 50)
+    epochs = [SampledPass(steps, cut=steps != batches)] * 3
+    return FitSample(spans | dict(extra), epochs, list(validations), batches, 50)
 
 
 def seconds(sample, plan=None, scan=SCAN, split=SPLIT):
-    projection = project(sample, plan or Plan(epochs=100), scan, split)
+    projection = project(sample, plan or TrainingPlan(epochs=100), scan, split)
     return {cause: round(time, 6) for cause, time in projection.seconds.items() if time > 1e-9}
 
 
@@ -45,29 +53,38 @@ def test_a_cut_epoch_is_projected_to_its_full_length():
 
 def test_an_unknown_length_gives_a_lower_bound_unless_the_scan_found_it():
     sample = sample_of(batches=None)
-    unknown = project(sample, Plan(100), SCAN, SPLIT)
-    found = project(sample, Plan(100, batches=20), SCAN, SPLIT)
+    unknown = project(sample, TrainingPlan(100), SCAN, SPLIT)
+    found = project(sample, TrainingPlan(100, batches=20), SCAN, SPLIT)
     assert (unknown.at_least, found.at_least) == (True, False)
     assert (unknown.total, found.total) == pytest.approx((1, 2))
 
 
 def test_waiting_for_a_slow_pipeline_is_the_pipeline():
-    scan = Scan(10 * MS, 10 * MS, SCAN.shapes, None)
-    found = seconds(sample_of(Span(10 * MS)), Plan(100, on_arrays=False), scan)
+    scan = InputScan(10 * MS, 10 * MS, SCAN.shapes, None)
+    found = seconds(sample_of(Span(10 * MS)), TrainingPlan(100, on_arrays=False), scan)
     assert found == {"input_pipeline": 9, "step_dispatch": 0.75, "compute": 0.25}
 
 
+@pytest.mark.parametrize(("reading", "waited"), [(10, 1), (50, 23)])
+def test_reading_that_runs_beside_the_step_is_no_wait_except_at_an_epochs_start(reading, waited):
+    scan, split = InputScan(reading * MS, reading * MS, SCAN.shapes, None), StepSplit(31 * MS)
+    sample = sample_of(Span((31 + reading) * MS))
+    plan = TrainingPlan(100, on_arrays=False, overlaps=True)
+    assert seconds(sample, plan, scan, split) == {"input_pipeline": waited, "compute": 31}
+    assert project(sample, plan, scan, split).high > 31 + reading
+
+
 def test_noise_on_a_heavy_step_is_not_blamed_on_a_fast_pipeline():
-    assert seconds(sample_of(Span(120 * MS)), split=Split(compute=100 * MS)) == {"compute": 120}
+    assert seconds(sample_of(Span(120 * MS)), split=StepSplit(compute=100 * MS)) == {"compute": 120}
 
 
 def test_filling_a_cache_is_paid_in_the_first_epoch_only():
     sample = sample_of(extra={(KERAS, Unit.EARLY_STEP): [Span(101 * MS)] * 9})
-    assert seconds(sample, Plan(100, on_arrays=False, cached=True))["input_pipeline"] == 0.9
+    assert seconds(sample, TrainingPlan(100, on_arrays=False, cached=True))["input_pipeline"] == 0.9
 
 
 def test_eager_overhead_is_split_from_the_arithmetic():
-    split = Split(compute=MS, eager=19 * MS)
+    split = StepSplit(compute=MS, eager=19 * MS)
     assert seconds(sample_of(Span(20 * MS)), split=split) == {"eager": 19, "compute": 1}
 
 
@@ -81,7 +98,9 @@ def test_a_callback_that_is_slow_now_and_then_counts_by_its_mean_and_its_warm_up
 def test_one_pause_of_the_machine_widens_the_interval_but_moves_no_share(owner, epochs):
     def projected(last):
         spans = [Span(2 * MS)] * (epochs - 1) + [Span(last)]
-        return project(sample_of(extra={(owner, Unit.EPOCH): spans}), Plan(100), SCAN, SPLIT)
+        return project(
+            sample_of(extra={(owner, Unit.EPOCH): spans}), TrainingPlan(100), SCAN, SPLIT
+        )
 
     calm, paused = projected(2 * MS), projected(1.0)
     assert paused.seconds == pytest.approx(calm.seconds)
@@ -97,7 +116,7 @@ def test_pauses_that_keep_coming_are_part_of_the_training():
 def test_a_large_share_that_was_seen_twice_is_thinly_seen():
     def thinly_seen(times):
         sample = sample_of(extra={(KERAS, Unit.EPOCH): [Span(0.1)] * times})
-        return project(sample, Plan(100), SCAN, SPLIT).thinly_seen
+        return project(sample, TrainingPlan(100), SCAN, SPLIT).thinly_seen
 
     assert (thinly_seen(2), thinly_seen(3)) == pytest.approx((10, 0))
 
@@ -107,7 +126,7 @@ def test_the_interval_holds_the_true_time_of_noisy_steps():
     for _ in range(200):
         spans = [Span(draws.expovariate(1 / 0.1)) for _ in range(9)]
         sample = sample_of(extra={(KERAS, Unit.EPOCH): spans})
-        projection = project(sample, Plan(100), SCAN, SPLIT)
+        projection = project(sample, TrainingPlan(100), SCAN, SPLIT)
         held += projection.low < 11 < projection.high
     assert held >= 180
 
@@ -117,8 +136,8 @@ def test_validation_is_scaled_by_its_frequency_and_its_length():
         (KERAS, Unit.VALIDATION): [Span(51 * MS)] * 3,
         (KERAS, Unit.VALIDATION_STEP): [Span(MS)] * 12,
     }
-    sample = sample_of(extra=extra, validations=[Pass(5, cut=True)] * 3)
-    assert seconds(sample, Plan(100, validations=20))["validation"] == 2
+    sample = sample_of(extra=extra, validations=[SampledPass(5, cut=True)] * 3)
+    assert seconds(sample, TrainingPlan(100, validations=20))["validation"] == 2
 
 
 TRACED = Span(0.5 + MS, tracing=0.5, traces=1)
@@ -134,7 +153,10 @@ TRACED = Span(0.5 + MS, tracing=0.5, traces=1)
 )
 def test_only_traces_that_recur_are_multiplied(first_steps, traced_before, expected):
     sample = sample_of(extra={(KERAS, Unit.FIRST_STEP): first_steps})
-    assert seconds(sample, Plan(100, traced_before=traced_before)).get("retracing", 0) == expected
+    assert (
+        seconds(sample, TrainingPlan(100, traced_before=traced_before)).get("retracing", 0)
+        == expected
+    )
 
 
 def test_the_trace_for_a_short_last_batch_is_paid_once():
@@ -143,23 +165,23 @@ def test_the_trace_for_a_short_last_batch_is_paid_once():
 
 
 def test_xla_compiles_stop_when_every_shape_has_been_seen():
-    scan = Scan(0, 0, tuple(n % 40 for n in range(200)), None)
+    scan = InputScan(0, 0, tuple(n % 40 for n in range(200)), None)
     sample = sample_of(Span(0.5, compiling=0.5, compiles=1), steps=2, batches=80)
-    assert seconds(sample, Plan(100, jit_compile=True), scan)["xla_compile"] == 20
+    assert seconds(sample, TrainingPlan(100, jit_compile=True), scan)["xla_compile"] == 20
 
 
 def test_the_start_of_the_compiler_is_not_charged_to_every_shape():
-    scan = Scan(0, 0, tuple(n % 40 for n in range(200)), None)
+    scan = InputScan(0, 0, tuple(n % 40 for n in range(200)), None)
     step, first = Span(0.5, compiling=0.5, compiles=1), Span(3.5, compiling=3.5, compiles=1)
     extra = {(KERAS, Unit.FIRST_STEP): [first, step, step]}
     sample = sample_of(step, steps=2, batches=80, extra=extra)
-    assert seconds(sample, Plan(100, jit_compile=True), scan)["xla_compile"] == 23
+    assert seconds(sample, TrainingPlan(100, jit_compile=True), scan)["xla_compile"] == 23
 
 
 def test_compiles_hidden_inside_a_multi_step_call_are_found_by_their_time():
-    scan = Scan(0, 0, tuple(n % 48 for n in range(200)), None)
+    scan = InputScan(0, 0, tuple(n % 48 for n in range(200)), None)
     sample = sample_of(Span(2 + MS), steps=2, batches=80)
-    plan = Plan(100, jit_compile=True, steps_per_execution=4)
+    plan = TrainingPlan(100, jit_compile=True, steps_per_execution=4)
     assert seconds(sample, plan, scan)["xla_compile"] == 24
 
 
@@ -202,7 +224,7 @@ def test_a_trial_without_time_for_three_pairs_gives_no_result():
 
 
 def test_a_second_sample_evens_out_a_slow_spell_and_the_interval_covers_both():
-    slow, quick = (project(sample_of(Span(s * MS)), Plan(100), SCAN, SPLIT) for s in (3, 1))
+    slow, quick = (project(sample_of(Span(s * MS)), TrainingPlan(100), SCAN, SPLIT) for s in (3, 1))
     both = pooled(slow, quick, weight=0.5)
     assert (both.low, both.total, both.high) == pytest.approx((1, 2, 3))
     assert both.seconds["compute"] / both.total == pytest.approx(0.25)
@@ -215,6 +237,6 @@ def test_shapes_beyond_the_cut_epochs_are_still_to_be_compiled():
         (KERAS, Unit.EARLY_STEP): [compiling] * 2,
         (KERAS, Unit.LATER_STEP): [Span(MS)] * 2,
     }
-    sample = Sample(spans, [Pass(3, cut=True)] * 2, [], 12)
-    scan = Scan(0.0, 0.0, tuple("abcdef" * 2), 12)
-    assert seconds(sample, Plan(5, jit_compile=True), scan)["xla_compile"] == 12
+    sample = FitSample(spans, [SampledPass(3, cut=True)] * 2, [], 12)
+    scan = InputScan(0.0, 0.0, tuple("abcdef" * 2), 12)
+    assert seconds(sample, TrainingPlan(5, jit_compile=True), scan)["xla_compile"] == 12

@@ -156,20 +156,4 @@ def test_the_first_fit_is_explained_and_what_follows_does_not_run():
     page = Path("report.html").read_text(encoding="utf-8")
     assert page.startswith("<!doctype html>")
     assert "a&amp;b.py</title>" in page
-    assert 'src="data:image/png' in page
-
-
-@pytest.mark.course
-def test_the_backend_that_the_script_chooses_takes_effect_and_is_refused():
-    pytest.importorskip("jax")
-    source = """
-        import os
-        os.environ["KERAS_BACKEND"] = "jax"
-        import keras
-        model = keras.Sequential([keras.layers.Dense(1)])
-        model.compile("sgd", "mse")
-        model.fit([[1.0]], [[1.0]])
-    """
-    result = explain("train.py", source=source)
-    assert result.returncode == 2
-    assert "the backend is jax" in result.stderr
+    assert report["findings"][0]["cause"] in page

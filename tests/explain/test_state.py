@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from autograder.explain import state
+from autograder.explain import backends, state
 
 
 class Noisy(keras.Model):
@@ -121,8 +121,17 @@ def test_a_second_interrupt_waits_until_everything_is_back(request):
     assert first == last == [1]
 
 
+def test_an_undo_that_fails_is_reported_and_the_rest_is_put_back():
+    first, locked, last, notes = [1], np.zeros(3), [1], []
+    with pytest.warns(UserWarning), state.preserved([first, locked, last], notes):
+        first[0] = locked[0] = last[0] = 2
+        locked.flags.writeable = False
+    assert first == last == [1]
+    assert ["read-only" in note for note in notes] == [True]
+
+
 def test_an_array_too_large_to_copy_is_reported_if_it_changes(monkeypatch):
-    monkeypatch.setattr(state, "LARGEST_COPY", 100)
+    monkeypatch.setattr(backends, "LARGEST_COPY", 100)
     small, large, notes = np.zeros(3), np.zeros(100), []
     with state.preserved([small, large], notes):
         small += 1

@@ -18,6 +18,8 @@ from unittest.mock import patch
 import keras
 import tensorflow as tf
 
+from autograder.frameworks import tensorflow_internals
+
 _LAYER = re.compile(r"layer(\d+)mark")
 _BACKWARD, _OPTIMIZER = "backwardmark", "optimizermark"
 _GRADIENT = re.compile(r"gradient_tape|^gradients(_\d+)?/")
@@ -28,32 +30,32 @@ _FUNCTION = type(tf.function(print))
 
 
 @dataclass(frozen=True)
-class Owner:
+class OpOwner:
     phase: str
     """One of forward, backward and optimizer."""
     layer: int | None
-    """A key of `Marks.layers`."""
+    """A key of `LayerMarks.layers`."""
 
 
-class _Calls(threading.local):
+class _OpenCalls(threading.local):
     def __init__(self) -> None:
         self.open: list[Any] = []
 
 
-class Marks:
+class LayerMarks:
     def __init__(self) -> None:
         self.layers: dict[int, Any] = {}
         """By `id`. A layer comes after those that it calls."""
         self.dropped_xla = False
         """Whether one of the user's own functions asked for XLA."""
         self._paths: dict[int, list[str]] = {}
-        self._calls = _Calls()
+        self._calls = _OpenCalls()
         self._copies: dict[Any, Any] = {}
         self._gradient_calls: dict[str, int | None] = {}
 
     @contextmanager
     def written(self) -> Iterator[None]:
-        """What is traced inside the block carries the marks."""
+        """Mark what is traced inside the block."""
         changes: list[tuple[type, str, Callable[[Any], Any]]] = [
             (keras.Layer, "__call__", self._layer_call),
             (keras.Operation, "__call__", self._layer_call),
@@ -74,7 +76,7 @@ class Marks:
             yield
 
     def follow_calls(self, graph: Any) -> None:
-        """The gradient of a `tf.function` is a call that has no mark. It reads the forward call."""
+        """Give the gradient of each `tf.function` the mark of the forward call that it reads."""
         for op in graph.get_operations():
             if op.type.endswith("PartitionedCall") and _phase(op.name) == "backward":
                 for made_by in (tensor.op for tensor in op.inputs):
@@ -82,7 +84,7 @@ class Marks:
                         self._gradient_calls[op.name] = self._marked(made_by.name)
 
     def names(self) -> dict[int, str]:
-        """For each layer, the shortest name that tells it from the others."""
+        """Give each layer the shortest name that tells it from the others."""
         names = {key: layer.name for key, layer in self.layers.items()}
         uses = Counter(names.values())
         return {
@@ -90,20 +92,21 @@ class Marks:
             for key, name in names.items()
         }
 
-    def owner(self, name: str, op: str, nodes: Mapping[str, Any]) -> Owner:
-        """Whose work the op is. `nodes` is the graph as it ran, and may be empty."""
+    def owner(self, name: str, op: str, nodes: Mapping[str, Any]) -> OpOwner:
+        """Say whose work the op is. `nodes` is the graph as it ran, and may be empty."""
         phase, layer = _phase(name), self._marked(name)
-        inputs = [source for source, _ in sources(nodes[name])] if name in nodes else []
+        inputs = [source for source, _ in node_inputs(nodes[name])] if name in nodes else []
         if _FUSED.match(op) and len(inputs) > 1:
             # Conv2D, BatchNormalization and ReLU can become one op, named after the last. The
             # work is nearly all the first's, whose weights are the second input.
             layer = self._marked(inputs[1]) or layer
         elif layer is None and phase == "backward" and not _GRADIENT.search(name):
-            if call := _CALL.match(name):
+            call = _CALL.match(name)
+            if call:
                 layer = self._gradient_calls.get(call[0])
             else:  # A sum of gradients goes to a layer that sent one.
                 layer = next(filter(None, map(self._marked, inputs)), None)
-        return Owner(phase, layer)
+        return OpOwner(phase, layer)
 
     def _marked(self, name: str) -> int | None:
         keys = reversed(list(map(int, _LAYER.findall(name))))
@@ -138,7 +141,7 @@ class Marks:
         return update_step
 
     def _weights(self) -> dict[int, int]:
-        """From the `id` of each variable, and of its copies on devices, to its innermost layer."""
+        """Map the `id` of each variable, and of its copies on devices, to its innermost layer."""
         return {
             id(variable): key
             for key, layer in reversed(self.layers.items())
@@ -156,16 +159,16 @@ class Marks:
             if tf.executing_eagerly() or library in ("keras", "tensorflow"):
                 return original(function, *args, **kwargs)
             if function not in self._copies:
-                self.dropped_xla |= bool(getattr(function, "_jit_compile", False))
-                autograph = getattr(function, "_autograph", True)
+                jit_compile, autograph = tensorflow_internals.function_options(function)
+                self.dropped_xla |= jit_compile
                 self._copies[function] = tf.function(code, function.input_signature, autograph)
             return original(self._copies[function], *args, **kwargs)
 
         return call
 
 
-def sources(node: Any) -> list[tuple[str, int]]:
-    """For each input of a node, the node that makes it and the number of that output."""
+def node_inputs(node: Any) -> list[tuple[str, int]]:
+    """List the node that makes each input of a node, and the number of that output."""
     split = [name.split(":") for name in node.input if not name.startswith("^")]
     return [(name, int(rest[-1]) if rest and rest[-1].isdigit() else 0) for name, *rest in split]
 
@@ -177,7 +180,7 @@ def _phase(name: str) -> str:
 
 
 def _is_whole(layer: Any) -> bool:
-    """An LSTM's cell and an attention layer's projections aren't layers that the user wrote."""
+    """Tell whether its parts, such as an LSTM's cell, are not layers that the user wrote."""
     return type(layer).__module__.startswith("keras.") and not isinstance(layer, _CONTAINERS)
 
 

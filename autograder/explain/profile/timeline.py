@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from autograder.frameworks import internals
+from autograder.frameworks import tensorflow_internals
 
 STEP = "profiled step"
 _OP = re.compile(r"([\w./>\\-]+):(\w+)")
@@ -21,7 +21,7 @@ _WAITING = re.compile(r"(Stateless)?(While|If|Case)|(Stateful)?PartitionedCall|_
 _PICO = 1e-12
 
 
-class Event(NamedTuple):
+class ProfilerEvent(NamedTuple):
     start: int
     """Picoseconds."""
     end: int
@@ -32,7 +32,7 @@ class Event(NamedTuple):
 
 
 @dataclass
-class Node:
+class TimedOp:
     """One op of the graph. In a loop, it runs many times in a step."""
 
     op: str
@@ -45,8 +45,8 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Timeline:
-    nodes: dict[str, Node]
+class OpTimeline:
+    nodes: dict[str, TimedOp]
     idle: float
     """Seconds of a typical step in which no op runs. The profiler itself adds to them."""
     on_gpu: bool
@@ -57,7 +57,7 @@ class Timeline:
 
 
 @dataclass(frozen=True)
-class _Whole:
+class _IntOption:
     """TensorFlow 2.22 takes an `int` option for a `bool` and ignores it, but not this."""
 
     value: int
@@ -70,16 +70,16 @@ class _Whole:
 def recording(keep: Callable[[Any], object]) -> Iterator[None]:
     """Profile the block, and pass the profiler's `XSpace` to `keep`."""
     # Only level 3 records the cheap ops, and the shapes of the inputs.
-    options = tf.profiler.experimental.ProfilerOptions(*map(_Whole, (3, 0, 1, 0)))
+    options = tf.profiler.experimental.ProfilerOptions(*map(_IntOption, (3, 0, 1, 0)))
     with tempfile.TemporaryDirectory() as folder:
         with tf.profiler.experimental.Profile(folder, options):
             yield
         for file in Path(folder).rglob("*.xplane.pb"):
-            keep(internals.find("xplane").XSpace.FromString(file.read_bytes()))
+            keep(tensorflow_internals.MODULES.find("xplane").XSpace.FromString(file.read_bytes()))
 
 
-def read(space: Any, names: Collection[str]) -> Timeline | None:
-    """None if no op was recorded. Given `names`, it leaves out ops of other graphs."""
+def read(space: Any, names: Collection[str]) -> OpTimeline | None:
+    """Read the record, if it has any op. Given `names`, leave out the ops of other graphs."""
     events = [event for plane in space.planes for event in _events(plane, names)]
     steps = [(event.start, event.end) for event in events if event.name == STEP]
     by_step = [
@@ -88,7 +88,7 @@ def read(space: Any, names: Collection[str]) -> Timeline | None:
     ]
     if not any(by_step):
         return None
-    nodes = {event.name: Node(event.op) for step in by_step for event in step}
+    nodes = {event.name: TimedOp(event.op) for step in by_step for event in step}
     on_gpu = any(event.on_gpu for step in by_step for event in step)
     shared: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(steps))
     busy: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(steps))
@@ -107,11 +107,11 @@ def read(space: Any, names: Collection[str]) -> Timeline | None:
     for name, node in nodes.items():
         # A median for each op, since on a busy machine every step has a stall somewhere.
         node.seconds, node.busy = np.median([shared[name], busy[name]], axis=1).tolist()
-    return Timeline(nodes, float(np.median(idle)), on_gpu)
+    return OpTimeline(nodes, float(np.median(idle)), on_gpu)
 
 
 def _divide(spans: list[tuple[int, int]], first: list[bool]) -> list[float]:
-    """Each moment in equal parts to the spans that cover it: to those marked `first`, if any."""
+    """Share each moment among the spans that cover it: among those marked `first`, if any."""
     if not spans:
         return []
     edges, places = np.unique(np.ravel(spans), return_inverse=True)
@@ -127,7 +127,7 @@ def _divide(spans: list[tuple[int, int]], first: list[bool]) -> list[float]:
     return shares.tolist()
 
 
-def _events(plane: Any, names: Collection[str]) -> Iterator[Event]:
+def _events(plane: Any, names: Collection[str]) -> Iterator[ProfilerEvent]:
     def split(label: str) -> tuple[str, str] | None:
         if label == STEP:
             return STEP, ""
@@ -155,4 +155,4 @@ def _events(plane: Any, names: Collection[str]) -> Iterator[Event]:
             if found:
                 start = line.timestamp_ns * 1000 + event.offset_ps
                 shapes = stat("shape", event.stats)
-                yield Event(start, start + event.duration_ps, *found, shapes, on_gpu)
+                yield ProfilerEvent(start, start + event.duration_ps, *found, shapes, on_gpu)

@@ -1,0 +1,32 @@
+"""The causes that a report can name. To add one, subclass `Cause` in a new file, and list it here.
+
+Suspects are timed in this order, so a later cause gets only what the earlier ones have left.
+"""
+
+from autograder.explain.causes.batches import Padding, SmallBatches
+from autograder.explain.causes.callbacks import Callbacks
+from autograder.explain.causes.cause import Cause
+from autograder.explain.causes.compute import Compute
+from autograder.explain.causes.epoch_setup import EpochSetup
+from autograder.explain.causes.frozen_layers import FrozenLayers
+from autograder.explain.causes.input_pipeline import InputPipeline
+from autograder.explain.causes.python_time import EagerStep, StepDispatch
+from autograder.explain.causes.slow_settings import SlowSettings
+from autograder.explain.causes.stalls import Retracing, XlaCompile
+from autograder.explain.causes.validation import Validation
+
+CAUSES: list[type[Cause]] = [
+    EpochSetup,
+    StepDispatch,
+    InputPipeline,
+    Callbacks,
+    Validation,
+    EagerStep,
+    Retracing,
+    XlaCompile,
+    Compute,
+    FrozenLayers,
+    SlowSettings,
+    Padding,
+    SmallBatches,
+]

@@ -1,0 +1,125 @@
+"""The model's own arithmetic: in which layers it is, and what makes those cheaper."""
+
+import math
+from collections.abc import Iterator
+
+from autograder.explain import backends
+from autograder.explain.causes.cause import Cause, Diagnosis, Fix
+from autograder.explain.causes.python_time import more_steps_per_call
+from autograder.explain.projection import Phase
+from autograder.explain.report import Profile
+from autograder.explain.views import counted
+from autograder.text import duration
+
+_WORTH_PROFILING = 0.25
+_SHORT_STEP = 0.005
+"""Seconds. Much of so short a step may be the call itself."""
+_NOTABLE = 0.25
+_ANOTHER_MODEL = "It is another model, so compare its accuracy."
+_BY_KIND = {
+    ("Conv",): "A convolution's time grows with its input's area, its filters and its input's "
+    "channels. Shrink the input earlier with a stride or pooling, or use fewer filters.",
+    ("Dense",): "Its time grows with its inputs times its units. Pool in place of Flatten before "
+    "it, use fewer units, or apply it only to the positions that the loss scores.",
+    ("LSTM", "GRU", "RNN", "Bidirectional"): "A recurrent layer works through a sequence one "
+    "position at a time. Shorten the sequences, for example with a strided Conv1D before it.",
+    ("Attention",): "Attention's time grows with the square of the sequence's length. Use shorter "
+    "sequences, larger patches or a smaller key_dim.",
+    ("Normalization",): "It reads and writes its whole input several times. Put it after the "
+    "pooling, where the input is smaller.",
+    ("Dropout",): "It draws a random number for each value. Put it where the input is smaller, "
+    "or use SpatialDropout.",
+}
+_PREPARING = ("Random", "RandAugment", "Resizing", "TextVectorization", "Lookup", "Hashing")
+
+
+class Compute(Cause):
+    name = Phase.COMPUTE
+    chapter = 11
+
+    def __init__(self, found: Diagnosis) -> None:
+        super().__init__(found)
+        self._is_arithmetic = self.training.backend is backends.TENSORFLOW
+        """Elsewhere, the time in Python can't be told from it, and there is no profile."""
+        self._step = found.split.seconds / found.plan.steps_per_execution
+        self.phrase = "the model's own arithmetic" if self._is_arithmetic else "the step itself"
+
+    def look_closer(self) -> None:
+        found, clock = self.found, self.found.clock
+        if not self._is_arithmetic or self.share < _WORTH_PROFILING or not found.held.batches:
+            return
+        cost = 1.5 * found.trace_seconds + 3 * self._step
+        if cost >= clock.left:
+            found.notes.append(
+                f"There was no time to profile the step by layer, which needs {duration(cost)}. "
+                f"Give it a budget of {math.ceil((clock.spent + cost) * 1.5)} s, or call "
+                "profile_step."
+            )
+            return
+        from autograder.explain.profile import profile_batch  # It imports TensorFlow.
+
+        clock.stage("profiling the step")
+        seconds = min(cost + clock.budget / 10, clock.left)
+        try:
+            self.training.install()
+            found.profile = profile_batch(self.training.model, found.held.typical, seconds)
+            found.notes += found.profile.notes
+        except Exception as error:
+            found.notes.append(f"The step could not be profiled by layer ({type(error).__name__}).")
+
+    def evidence(self) -> str:
+        if self.found.profile:
+            return self.found.profile.summary()
+        if self._is_arithmetic:
+            return f"With nothing in its way, the arithmetic of each call takes {self.per_step}."
+        return (
+            f"Without any wait for data, a call of the step takes {self.per_step}. "
+            f"The training makes {counted(self.found.projection.steps, 'call')}."
+        )
+
+    def headline(self) -> Iterator[str]:
+        if self.found.profile and self.found.profile.layers:
+            layer = self.found.profile.layers[0]
+            yield f"The slowest layer is {layer.name}, with {layer.share:.0%} of a step."
+
+    def fixes(self) -> Iterator[Fix]:
+        if not self._is_arithmetic and self._step < _SHORT_STEP:
+            yield from more_steps_per_call(self.found)
+        if self.found.profile and self.found.profile.layers:
+            yield from _for_layers(self.found.profile)
+        if self.training.backend.has_gpu() and self.training.model.dtype_policy.name == "float32":
+            yield Fix(
+                "On a recent GPU, try mixed precision. Build the model after this line:",
+                example='keras.config.set_dtype_policy("mixed_float16")',
+                changes="Most arithmetic has about 3 digits in place of 7.",
+            )
+
+
+def _for_layers(profile: Profile) -> Iterator[Fix]:
+    top, kind = profile.layers[0], profile.kinds[0]
+    if top.share < _NOTABLE:
+        top = next(layer for layer in profile.layers if layer.kind == kind.name)
+    if kind.share < _NOTABLE:
+        return
+    if any(word in top.kind for word in _PREPARING):
+        yield Fix(
+            f"{top.name!r} prepares the data inside the step. Move it to the input pipeline, "
+            "where it runs beside the step if a core is free. If it is not random, run it once, "
+            "before fit.",
+            example="x = x.map(lambda inputs, labels: (layer(inputs, training=True), labels),\n"
+            "          num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)",
+            changes="The saved model no longer holds this layer. Validation data needs it too, "
+            "unless it is random.",
+        )
+    elif top.kind == "Embedding" or top.optimizer > top.seconds / 2:
+        yield Fix(
+            f"Each step updates all the weights of {top.name!r}. For an Embedding, that includes "
+            "the rows that the batch did not use. Make the layer smaller, take any regularizer "
+            "off it, or use larger batches, which need fewer updates.",
+            changes=_ANOTHER_MODEL,
+        )
+    else:
+        for words, advice in _BY_KIND.items():
+            if any(word in top.kind for word in words):
+                yield Fix(f"Start with {top.name!r}. {advice}", changes=_ANOTHER_MODEL)
+                return

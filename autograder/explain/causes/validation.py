@@ -1,0 +1,71 @@
+"""The time that validation takes."""
+
+from collections.abc import Iterator
+
+from autograder.explain.callbacks import reads_validation
+from autograder.explain.causes.cause import Cause, Fix
+from autograder.explain.measurements import Unit
+from autograder.explain.projection import Phase
+from autograder.explain.sources import are_arrays
+from autograder.explain.views import counted
+from autograder.frameworks.tensorflow_internals import has_stage, is_dataset
+from autograder.text import duration
+
+_LARGEST_BATCH = 1024
+_BATCH_FACTOR = 8
+"""Validation keeps no activations for gradients, so a batch this much larger fits in memory."""
+_MOST_SKIPPED = 10
+
+
+class Validation(Cause):
+    name = Phase.VALIDATION
+    phrase = "validation"
+    chapter = 9
+
+    def evidence(self) -> str:
+        runs = self.found.plan.validations
+        steps = self.found.projection.counts[Unit.VALIDATION_STEP] / runs + 1
+        return (
+            f"A validation of {counted(steps, 'step')} takes {duration(self.seconds / runs)}, "
+            f"and it runs {counted(runs, 'time')}."
+        )
+
+    def fixes(self) -> Iterator[Fix]:
+        yield from self._larger_batches()
+        yield from self._less_of_it()
+
+    def _larger_batches(self) -> Iterator[Fix]:
+        arguments, data = self.training.arguments, self.training.arguments["validation_data"]
+        if not are_arrays(data):
+            advice = "Give the validation data larger batches."
+            if is_dataset(data) and not has_stage(data, "Cache"):
+                advice += " If it is the same in every epoch and fits in memory, cache() it."
+            yield Fix(advice)
+            return
+        trained = arguments["batch_size"] or self.found.rows or 32
+        size = arguments["validation_batch_size"] or arguments["batch_size"] or 32
+        larger = min(_BATCH_FACTOR * trained, _LARGEST_BATCH)
+        several = (self.found.sample.validation_batches or 0) > 1
+        if several and larger >= 2 * size and not arguments["validation_steps"]:
+            yield Fix("Validate in larger batches.", arguments={"validation_batch_size": larger})
+
+    def _less_of_it(self) -> Iterator[Fix]:
+        given, runs = self.training.given, self.found.plan.validations
+        watchers = [type(one).__name__ for one in given["callbacks"] if reads_validation(one)]
+        every, last = given["validation_freq"], self.training.epochs.stop
+        if watchers:
+            yield Fix(
+                f"Validate on a fixed, random part of the data. Do not raise validation_freq: "
+                f"{', '.join(watchers)} may need a result in every epoch.",
+                changes="The validation results get noisier, and so do the choices made from them.",
+            )
+        elif isinstance(every, int) and runs > 1:
+            every *= min(runs, _MOST_SKIPPED)
+            # The last epoch is always validated.
+            when = [*range(every, last, every), last] if last % every else every
+            yield Fix(
+                "Validate less often.",
+                arguments={"validation_freq": when},
+                changes=f"History holds validation results for only one epoch in {every}. "
+                "The weights stay the same.",
+            )
