@@ -30,9 +30,11 @@ def require_extra(extra: str, *modules: str) -> None:
     missing = [module for module in modules if find_spec(module) is None]
     if not missing:
         return
-    # A NumPy course's server needs no TensorFlow. An assignment that does asks for it by itself.
-    left_out = [] if extra in ("course", "colab", "tensorflow") else requirements_of("tensorflow")
-    packages = " ".join(f'"{need}"' for need in requirements_of(extra) if need not in left_out)
+    needs = requirements_of(extra)
+    if extra in ("server", "cluster"):
+        # A NumPy course needs no TensorFlow. An assignment that does asks for it by itself.
+        needs = [need for need in needs if not need.startswith(("tensorflow", "keras"))]
+    packages = " ".join(f'"{need}"' for need in needs)
     raise InputError(
         f"This needs the extra [{extra}]. Not installed: {', '.join(missing)}. "
         f"To add what it needs, run: pip install {packages}"
@@ -43,9 +45,11 @@ def requirements_of(extra: str) -> list[str]:
     """List what an extra adds to the bare package on this system, as pip takes it."""
     from packaging.requirements import Requirement
 
-    found = []
+    found: dict[str, Requirement] = {}
     for need in map(Requirement, metadata.requires("inside-fit") or ()):
         marker, need.marker = need.marker, None
         if marker and marker.evaluate({"extra": extra}) and not marker.evaluate({"extra": ""}):
-            found.append(str(need))
-    return found
+            merged = found.setdefault(need.name, need)
+            merged.specifier &= need.specifier
+            merged.extras |= need.extras
+    return [str(need) for need in found.values()]

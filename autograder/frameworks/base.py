@@ -90,21 +90,25 @@ class Framework:
     def require(self, wanted: Mapping[str, str]) -> None:
         """Raise InputError unless it is installed, and so are the `wanted` versions."""
         needed = dict.fromkeys(self.packages, "") | dict(wanted)
-        faults, pins = [], []
+        absent, faults, pins = [], [], []
         for package, version in sorted(needed.items()):
             found = installed_version(package)
             if found and (not version or f"{found}.".startswith(f"{version}.")):
                 continue
-            state = f"but {found} is in use" if found else "which is not installed"
-            faults.append(f"{package} {version}".strip() + f", {state}")
+            if found:
+                faults.append(f"This assignment needs {package} {version}, but {found} is in use.")
+            else:
+                absent.append(f"{package} {version}".strip())
             pins.append(f'"{package}=={version}.*"' if version else package)
+        if absent:
+            faults.append(f"This assignment needs what is not installed: {', '.join(absent)}.")
         if not faults:
             return
         extra = "course" if any(wanted.values()) else self.module
         offer = f"Install the extra [{extra}], or run" if _brings(extra, needed) else "Run"
         raise InputError(
-            f"This assignment needs {', and '.join(faults)}. {offer} "
-            f"`pip install {' '.join(pins)}`. If you are in a notebook, then restart the kernel."
+            f"{' '.join(faults)} {offer} `pip install {' '.join(pins)}`. "
+            "If you are in a notebook, then restart the kernel."
         )
 
     def environment(self) -> dict[str, str]:
