@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autograder.notebooks.sameness import bound_by
-from autograder.pages.likeness.given import book_code, handout_code
+from autograder.pages.likeness.flags import book_code, handout_code
 from autograder.pages.likeness.pairs import RULES, Code, Pair, Rules, find_pairs, given_runs
 from autograder.tasks.catalog import Catalog, Folder
 from autograder.tasks.notebooks import published_handout

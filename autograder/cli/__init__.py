@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from autograder.cli import alike, authors, explain, instructors, runners, scores, server, students
+from autograder.cli import authors, explain, instructors, runners, scores, server, students
 from autograder.cli.shared import say
 from autograder.errors import InputError
 
@@ -28,9 +28,12 @@ for panel, commands in {
         instructors.grade,
         instructors.regrade,
         scores.pick,
+        scores.mark,
         scores.report,
         scores.export,
-        alike.alike,
+        scores.alike,
+        scores.backup,
+        scores.restore,
     ),
     "Runners": (runners.doctor, runners.calibrate, runners.keys, runners.scheduler, runners.worker),
     "Authors": (authors.new, authors.verify, authors.build),

@@ -2,18 +2,18 @@
 
 import tempfile
 from datetime import UTC, datetime, timedelta
+from importlib.util import find_spec
 from pathlib import Path
 
 import nbformat
 
 from autograder import bundled
-from autograder.course.directory import Course
+from autograder.course.attempts import TIMESTAMP
+from autograder.course.entries import Extension
 from autograder.course.people import Member
 from autograder.course.settings import SETTINGS_FILE
 from autograder.errors import InputError, Say
 from autograder.files import write_atomically
-from autograder.lms.downloads.layouts import TIMESTAMP
-from autograder.server.links import LinkOwner, Links
 from autograder.tasks.catalog import Catalog, Folder, private_folders
 from autograder.tasks.plans import plan_assignment
 from autograder.tasks.samples import answered
@@ -21,6 +21,7 @@ from autograder.tasks.solutions import sample_answers
 from autograder.tasks.template import write_template
 from autograder.workflows.intake import take_in
 from autograder.workflows.orders import Order
+from autograder.workflows.session import open_course
 
 _VISITOR = "you"
 _OWN_ASSIGNMENT = "00-demo"
@@ -37,13 +38,14 @@ _CRASH = "import ctypes\n\n\ndef {name}(*arguments):\n    return ctypes.string_a
 
 
 def demo_solutions(course: Path) -> Path:
-    """A private folder. An installed package has no solutions, so it writes a small assignment."""
-    if private_folders(bundled.SOLUTIONS):
+    """A private folder. Without the course's own, or its packages, it gets a NumPy assignment."""
+    if private_folders(bundled.SOLUTIONS) and find_spec("tensorflow") and find_spec("keras"):
         return bundled.SOLUTIONS
     own = course / "demo-solutions"
     if not (own / _OWN_ASSIGNMENT).exists():
         try:
-            write_template(own, _OWN_ASSIGNMENT, "tensorflow")
+            course.mkdir(0o700, parents=True, exist_ok=True)
+            write_template(own, _OWN_ASSIGNMENT, "numpy")
         except OSError as error:
             raise InputError(f"Can't write into {course}: {error.strerror}.") from None
     return own
@@ -81,25 +83,28 @@ def write_sample_class(inbox: Path, course: Path, solutions: Path) -> None:
     hand_in("two-attempts", notebook(wrong), "draft")
     hand_in("two-attempts", notebook(slow), "final")
     if not (course / SETTINGS_FILE).exists():
+        course.mkdir(0o700, parents=True, exist_ok=True)
         write_atomically(course / SETTINGS_FILE, _SETTINGS.format(id=plan.id))
 
 
 def serve_sample_class(order: Order, port: int, say: Say) -> None:
     """The attempts are only stored here, so that the pages show them being graded."""
+    from autograder.server.links import LinkOwner, Links
     from autograder.server.serving import Listening, serve
 
-    catalog, id = Catalog.read(order.solutions), _assignment(order.solutions).id
+    id = _assignment(order.solutions).id
     with (
-        Course.open(order.course, catalog.task_ids(), say) as course,
+        open_course(order.course, order.solutions, say, create=True) as session,
         tempfile.TemporaryDirectory() as workspace,
     ):
-        course.install(catalog.find(id))
-        course.release(id)
-        students = [student for student, _ in take_in(order, course, catalog, Path(workspace))]
+        course = session.course
+        session.install(session.catalog.find(id))
+        session.release(id, "the demo")
+        students = [student for student, _ in take_in(order, session, Path(workspace))]
         course.add_students([Member(_VISITOR)])
         if due := course.settings.of(id).due:  # The sample class's deadline is a fixed date.
             days = max(0, (datetime.now(UTC) - due).days + 7)
-            course.extend((_VISITOR, id), timedelta(days=days))
+            course.decide((_VISITOR, id), [Extension(timedelta(days=days))], "the demo", None)
     people = [LinkOwner("instructor", is_instructor=True), *map(LinkOwner, [_VISITOR, *students])]
 
     def print_links(url: str) -> None:

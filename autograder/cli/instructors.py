@@ -1,8 +1,10 @@
 """The instructors' commands that release and grade."""
 
+import getpass
 import sys
 import tempfile
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -28,7 +30,7 @@ def _progress(final: "Final", number: int, total: int, unchanged: bool) -> None:
 def _run(order: "Order", as_json: bool) -> None:
     from rich.console import Console
 
-    from autograder.pages.table import print_class_table
+    from autograder.pages.terminal import print_class_table
     from autograder.workflows.batch import grade_class
 
     if sys.platform != "linux":
@@ -77,25 +79,31 @@ def bundle(
     solutions: shared.Solutions = None,
 ) -> None:
     """Make the students' ZIP file: the package and the notebooks, and nothing private."""
-    from autograder.course.directory import Course
     from autograder.runners.calibrate import warnings_before_release
     from autograder.tasks.bundle import as_published, chosen, write_bundle
     from autograder.tasks.catalog import Catalog
     from autograder.tasks.plans import plan_assignment
+    from autograder.workflows.session import open_course
 
-    catalog = Catalog.read(solutions_folder(solutions))
-    folders = chosen(catalog, assignment or (), need_solutions=bool(course))
+    private = solutions_folder(solutions)
+    folders = chosen(Catalog.read(private), assignment or (), need_solutions=bool(course))
     if course:
-        with Course.open(course, catalog.task_ids(), say) as opened:
-            plans = [opened.install(folder) for folder in folders]
+        with open_course(course, private, say, create=True) as session:
+            opens = {own.id: session.course.settings.of(own.id).opens for own in folders}
+            now = datetime.now(UTC)
+            if not assignment:  # The file goes to students, so it has nothing that opens later.
+                folders = [own for own in folders if (opens[own.id] or now) <= now]
+            plans = [session.install(folder) for folder in folders]
             write_bundle(out, [(f, plan.release) for f, plan in zip(folders, plans, strict=True)])
-            for plan in plans:
-                opened.release(plan.id)
-            if at_once := [plan.id for plan in plans if not opened.settings.of(plan.id).opens]:
-                opened.say(
-                    f"Open on the hand-in server, if you run it: {', '.join(at_once)}. "
-                    "An `opens` date in course.toml hides an assignment until then."
-                )
+            for id in (plan.id for plan in plans if assignment):
+                if opens[id]:
+                    say(f"The hand-in server shows {id} from {opens[id]:%Y-%m-%d %H:%M %Z}.")
+                else:
+                    session.release(id, getpass.getuser())
+                    session.course.say(f"Open on the hand-in server, if you run it: {id}.")
+            if not assignment:
+                say("Nothing was released on the hand-in server. --assignment releases one.")
+            session.write_copies()
     else:
         plans = [plan_assignment(folder) for folder in folders if folder.private]
         write_bundle(out, as_published(folders))

@@ -57,11 +57,11 @@ def calibrate(
     ids = [assignment] if assignment else [folder.name for folder in private_folders(private)]
     catalog = Catalog.read(private)
     if course:
-        from autograder.course.directory import Course
+        from autograder.workflows.session import open_course
 
         if not course.is_dir():
             raise InputError(f"{course} does not exist. `autograder bundle --course` creates it.")
-        with Course.open(course, catalog.task_ids(), say) as opened:
+        with open_course(course, private, say, create=True) as opened:
             assignments = [opened.plan(catalog.find(id)) for id in ids]
     else:
         assignments = [plan_assignment(catalog.find(id)) for id in ids]

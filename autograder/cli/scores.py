@@ -1,19 +1,23 @@
-"""The instructors' commands that run no student code: pick, report and export."""
+"""The instructors' commands that run no student code: they decide, report, export and back up."""
 
+import getpass
 import sys
 from contextlib import AbstractContextManager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from autograder.cli import shared
 from autograder.cli.shared import say, solutions_folder
-from autograder.errors import InputError
+from autograder.errors import InputError, require_extra
+from autograder.text import printable
 
 if TYPE_CHECKING:
-    from autograder.course.directory import Course
+    from autograder.course.entries import Decision, Key
+    from autograder.course.final import Final
+    from autograder.workflows.session import CourseSession
 
 
 class Format(StrEnum):
@@ -25,12 +29,41 @@ class Format(StrEnum):
     GRADESCOPE = "gradescope"
 
 
-def _open(course: Path, solutions: Path | None) -> AbstractContextManager["Course"]:
-    from autograder.course.directory import Course
-    from autograder.tasks.catalog import Catalog
+def _open(course: Path, solutions: Path | None) -> AbstractContextManager["CourseSession"]:
+    from autograder.workflows.session import open_course
 
-    known = Catalog.read(solutions_folder(solutions)).task_ids()
-    return Course.open(course, known, say, create=False)
+    return open_course(course, solutions_folder(solutions), say)
+
+
+def _one_key(session: "CourseSession", student: str, assignment: str | None) -> "Key":
+    key, *others = session.course.keys_of(student, assignment)
+    if others:
+        names = ", ".join(name for _, name in (key, *others))
+        raise InputError(f"Say with --assignment which one you mean: {names}.")
+    return key
+
+
+def _decide(session: "CourseSession", key: "Key", made: list["Decision"]) -> None:
+    from rich.console import Console
+
+    from autograder.pages.terminal import print_attempts, print_class_table
+
+    final = session.course.decide(key, made, getpass.getuser(), seen=None)
+    session.write_copies()
+    print_attempts(Console(), final)
+    print()
+    print_class_table(Console(), [final])
+
+
+def _publish(session: "CourseSession", anonymous: bool = False) -> None:
+    from autograder.workflows.backup import find_damage
+    from autograder.workflows.copies import warn_of_unused_extensions
+
+    for text in find_damage(session.course):
+        session.course.say(f"Warning: {text}")
+    session.write_copies(anonymous=anonymous)
+    for assignment in session.course.settings.assignments:
+        warn_of_unused_extensions(session.course, assignment)
 
 
 def pick(
@@ -43,23 +76,72 @@ def pick(
     solutions: shared.Solutions = None,
 ) -> None:
     """List a student's attempts, or choose the one that counts."""
-    from rich.console import Console
+    from autograder.course.entries import Pick
 
-    from autograder.pages.table import print_attempts, print_class_table
-    from autograder.workflows.copies import publish
-
-    with _open(course, solutions) as opened:
-        history, *others = opened.histories_of(student, assignment)
-        if others:
-            names = ", ".join(own.assignment for own in (history, *others))
-            raise InputError(f"Say with --assignment which one you mean: {names}.")
+    with _open(course, solutions) as session:
+        key, made = _one_key(session, student, assignment), []
         if attempt:
-            opened.pick(history, None if attempt == "auto" else history.number_of(attempt))
-        key = history.student, history.assignment
-        (final,) = (f for f in publish(opened) if (f.student, f.assignment) == key)
-    print_attempts(Console(), final)
-    print()
-    print_class_table(Console(), [final])
+            history = session.course.history(*key)
+            made = [Pick(None if attempt == "auto" else history.number_of(attempt))]
+        _decide(session, key, [*made])
+
+
+def mark(
+    student: str,
+    course: shared.Course,
+    assignment: shared.Assignment = None,
+    cell: Annotated[
+        str | None, Option(help="A task's or a question's id. Without it, the whole attempt.")
+    ] = None,
+    points: Annotated[str | None, Option(help="The points. `auto` takes yours back.")] = None,
+    comment: Annotated[str | None, Option(help="For the student to read.")] = None,
+    handed_in: Annotated[
+        str | None, Option(metavar="TIME", help="When the attempt that counts was handed in.")
+    ] = None,
+    dismiss: Annotated[
+        str | None, Option(metavar="ATTEMPT", help="Leave this attempt out. `none` undoes that.")
+    ] = None,
+    solutions: shared.Solutions = None,
+) -> None:
+    """Give points, a comment or a time to the attempt that counts, or dismiss an attempt."""
+    from autograder.course import spellings
+    from autograder.course.dates import parse_moment
+    from autograder.course.entries import Comment, Dismissal, HandedIn, Points
+
+    if (points, comment, handed_in, dismiss) == (None,) * 4:
+        raise InputError("Give --points, --comment, --handed-in or --dismiss.")
+    with _open(course, solutions) as session:
+        key, made = _one_key(session, student, assignment), list["Decision"]()
+        history, final = session.course.history(*key), session.course.final(key)
+        for_points, for_comment = _cell_ids(final, cell) if cell else ("", "")
+        try:
+            if points is not None:
+                made.append(
+                    Points(for_points, None if points == "auto" else spellings.points(points))
+                )
+            if handed_in is not None:
+                time = parse_moment(handed_in, session.course.settings.time_zone)
+                made.append(HandedIn(final.attempt, time))
+        except ValueError as error:
+            raise InputError(f"{error}.") from None
+        if comment is not None:
+            made.append(Comment(for_comment, comment.strip()))
+        if dismiss == "none":
+            made += [Dismissal(number, is_dismissed=False) for number in history.dismissed]
+        elif dismiss:
+            made.append(Dismissal(history.number_of(dismiss)))
+        _decide(session, key, made)
+
+
+def _cell_ids(final: "Final", name: str) -> tuple[str, str]:
+    """Where the points for a task or a question go, and where its comment goes."""
+    marks = [mark for mark in final.marks.cells if name in (mark.id, mark.cell, mark.task)]
+    if len(marks) != 1:
+        known = ", ".join(mark.id for mark in final.marks.cells if mark.id) or "none"
+        raise InputError(
+            f"{name!r} doesn't name one graded cell of {final.label}. It has: {known}."
+        )
+    return marks[0].id, marks[0].comment_id
 
 
 def report(
@@ -67,14 +149,14 @@ def report(
     anonymous: Annotated[bool, Option("--anonymous", help="Name no student.")] = False,
     solutions: shared.Solutions = None,
 ) -> None:
-    """Write the class report and every student's page again, with the final scores."""
-    from autograder.workflows.copies import publish
+    """Bring the class report, every student's page and nbgrader's copies up to date."""
+    from autograder.workflows.copies import class_report_path
 
-    if not (course / "results").is_dir() and not (course / "attempts").is_dir():
-        raise InputError(f"Nothing has been graded in {course} yet.")
-    with _open(course, solutions) as opened:
-        publish(opened, anonymous)
-        print(opened.layout.class_report(anonymous))
+    with _open(course, solutions) as session:
+        if not session.course.summaries():
+            raise InputError(f"Nothing has been graded in {course} yet.")
+        _publish(session, anonymous)
+        print(class_report_path(session.course.path, anonymous))
 
 
 def export(
@@ -94,18 +176,23 @@ def export(
 ) -> None:
     """Export the final scores, the feedback for an LMS, or a Gradescope autograder."""
     from autograder.lms import columns, scores
-    from autograder.workflows.copies import publish
 
     if format is Format.GRADESCOPE:
         _gradescope(course, assignment, solutions_folder(solutions), out, not no_containment)
         return
-    with _open(course, solutions) as opened:
-        finals = publish(opened)
     lms, _, is_feedback = format.partition("-")
-    known = columns.remembered(opened.layout, lms)
-    exported = scores.export(finals, format, out, template, assignment, roster, column, known)
-    if column and template:
-        columns.remember(opened.layout, lms, exported.headings)
+    with _open(course, solutions) as session:
+        _publish(session)
+        opened = session.course
+        keys, known = opened.everyone(), columns.remembered(opened, lms)
+        finals = opened.finals(keys)
+        if is_feedback:  # A student's page shows all the details.
+            finals = [
+                opened.final(f.key) if assignment in (None, f.assignment) else f for f in finals
+            ]
+        exported = scores.export(finals, format, out, template, assignment, roster, column, known)
+        if column and template:
+            columns.remember(opened, lms, exported.headings)
     if exported.path:
         say(f"Wrote {exported.scores} {'pages' if is_feedback else 'scores'} to {exported.path}.")
     else:
@@ -123,20 +210,80 @@ def export(
 def _gradescope(
     course: Path, assignment: str | None, solutions: Path, out: Path | None, contained: bool
 ) -> None:
-    from autograder.course.directory import Course
     from autograder.lms.gradescope import gradescope_zip
     from autograder.tasks.bundle import as_published, package
-    from autograder.tasks.catalog import Catalog
+    from autograder.workflows.session import open_course
 
     graded = [folder.name for folder in course.glob("results/[!_]*")]
     if assignment is None and len(graded) != 1:
         raise InputError(
             "A Gradescope autograder is for one assignment. Name it with --assignment."
         )
-    catalog = Catalog.read(solutions)
-    folder = catalog.find(assignment or graded[0])
-    out = out or Path(f"gradescope-{folder.id}.zip")
     # A mistake in the settings should show now, and not at each student's upload.
-    with Course.open(course, catalog.task_ids(), say) as opened:
-        gradescope_zip(opened, folder, package(as_published([folder])), out, contained)
+    with open_course(course, solutions, say, create=True) as session:
+        folder = session.catalog.find(assignment or graded[0])
+        out = out or Path(f"gradescope-{folder.id}.zip")
+        gradescope_zip(session.course, folder, package(as_published([folder])), out, contained)
     say(f"Wrote {out}. It holds the solution, so keep it from students.")
+
+
+def alike(
+    course: shared.Course, assignment: shared.Assignment = None, solutions: shared.Solutions = None
+) -> None:
+    """Show pairs of notebooks that are alike, side by side. It changes no score."""
+    require_extra("server", "copydetect", "nbgrader")
+    from autograder.files import write_atomically
+    from autograder.pages.likeness.flags import find_flags
+
+    with _open(course, solutions) as session:
+        opened = session.course
+        handed_in = sorted({history.assignment for history in opened.attempts_only()} - {""})
+        if assignment and assignment not in opened.facts.settings_text.known:
+            known = ", ".join(opened.facts.settings_text.known)
+            raise InputError(f"There is no assignment {assignment!r}. Known: {known}.")
+        if not (chosen := [id for id in handed_in if assignment in (None, id)]):
+            raise InputError(
+                f"Nothing has been handed in for {assignment or 'any assignment'} yet."
+            )
+        for id in chosen:
+            flags = find_flags(opened, id, *session.nbgrader().sources.given(id))
+            path = opened.path / "reports" / f"alike-{id}.html"
+            write_atomically(path, flags.page())
+            for pair in flags.pairs:
+                names = " and ".join(flags.label(side.code.student) for side in pair.sides)
+                print(printable(f"{id}: {names}: {pair.tokens} tokens, {pair.share:.0%}"))
+            say(f"Pairs flagged in {id}: {len(flags.pairs)}. Wrote {path}.")
+    say("A flag is a reason to read two notebooks. It is not proof, and it changes no score.")
+
+
+def backup(
+    course: shared.Course,
+    out: Annotated[Path, Option(help="The ZIP file to write.")],
+    solutions: shared.Solutions = None,
+) -> None:
+    """Write the whole course into one file. The server can run meanwhile."""
+    from autograder.workflows import backup as backups
+
+    with _open(course, solutions) as session:
+        damage = backups.backup(session, out)
+    _end_with(damage, f"Wrote {out}. It holds the solutions and all grades, so keep it private.")
+
+
+def restore(
+    file: Annotated[Path, Argument(help="A file that `backup` or the server wrote.")],
+    course: shared.Course,
+    solutions: shared.Solutions = None,
+) -> None:
+    """Check a backup, and bring back what the course has lost. Newer work is kept."""
+    from autograder.workflows import backup as backups
+
+    damage = backups.restore(file, course, solutions_folder(solutions), say)
+    _end_with(damage, f"Restored {course}. Every stored file was checked.")
+
+
+def _end_with(damage: list[str], done: str) -> None:
+    for text in damage:
+        say(f"Damage: {text}")
+    say(done)
+    if damage:
+        sys.exit(1)

@@ -8,6 +8,7 @@ from pathlib import Path
 from autograder.notebooks.work import Work
 from autograder.trees import digest
 
+TIMESTAMP = "timestamp.txt"
 NO_TIME = "Lateness is unknown, as"
 """How each warning about a missing time begins."""
 SECRET = "submission_secret.txt"
@@ -28,8 +29,6 @@ class Attempt:
     """A digest of those files and of all code and text, whatever its comments and layout."""
     answers: str = ""
     """A digest of the answers, without scratch work. Empty for a blank handout."""
-    written: tuple[str, ...] = ()
-    """The answered cells that a person grades, each as `notebook/cell`."""
     refusal: str = ""
     """Why there is nothing to grade."""
     may_be_final: bool = False
@@ -74,7 +73,6 @@ class Attempt:
             files=files,
             work=digest([own.everything for own in work], files),
             answers=digest(answers) if any(answers) else "",
-            written=tuple(cell for own in work for cell in own.written),
         )
 
     def is_before(self, other: "Attempt") -> bool:
@@ -95,8 +93,8 @@ class Submission:
     attempt: Attempt
     files: Mapping[str, Path] = field(default_factory=dict)
     """As handed in, with each notebook under the handout's name for it."""
-    notebooks: Mapping[str, Path] = field(default_factory=dict)
-    """By the handout's name: the notebook as it was read, which is plain, valid JSON."""
+    notebooks: tuple[str, ...] = ()
+    """The handout's names, without `.ipynb`, for those of the files that are its notebooks."""
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
-"""Which of a student's attempts counts. This only reads."""
+"""Which of a student's attempts counts."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from autograder.course.history import History, Received
-from autograder.course.lateness import Deadline
-from autograder.results import TaskResult
+from autograder.course.entries import GradedCell, Received
+from autograder.course.history import History
+from autograder.course.lateness import LateRule
+from autograder.course.marks import Mark, marks_of
 
 
 @dataclass(frozen=True)
@@ -17,44 +18,23 @@ class Choice:
     """Why the instructor must confirm it, before the score goes out."""
     misfiled: tuple[Received, ...] = ()
     """Attempts that were handed in for another assignment, and so were left out."""
-    waiting: bool = False
-    """An attempt that matters has no result yet."""
     beaten: tuple[Received, ...] = ()
     """The others that could have been the best."""
-
-
-@dataclass(frozen=True)
-class ByHand:
-    """What a person has entered, and what stays in force whichever attempt counts."""
-
-    written: float = 0.0
-    """The points for written answers, and extra credit."""
-    tasks: Mapping[str, float] = field(default_factory=dict)
-    """By task, a score that replaces the automatic one."""
-
-
-def settled_tasks(history: History, number: int) -> tuple[TaskResult, ...]:
-    """An attempt's tasks, with the scores that the instructor has given to those under review."""
-    grading, scores = history.grading(number), history.decisions.settled.get(number, {})
-    return tuple(
-        replace(task, score=scores[task.id], needs_review=False)
-        if task.needs_review and task.id in scores
-        else task
-        for task in (grading.result.tasks if grading else ())
-    )
+    depends_on: tuple[Received, ...] = ()
+    """The other attempts whose results the choice needs."""
 
 
 def choose(
-    history: History, policy: str | None, deadline: Deadline, by_hand: ByHand | None = None
-) -> Choice:
-    policy = policy or ("best" if any(r.receipt for r in history.attempts) else "latest")
-    pick = history.decisions.pick
-    picked = history.find(pick.attempt) if pick else None
-    pool = [
-        r
-        for r in history.attempts
-        if r is picked or not pick or r.found_at > pick.among_those_until
-    ]
+    history: History, policy: str, cells: Sequence[GradedCell], late: LateRule
+) -> Choice | None:
+    """Chooses by `policy`, "latest" or "best". None if there is no attempt to choose."""
+    attempts = [r for r in history.attempts if r.number not in history.dismissed]
+    if not attempts:
+        return None
+    pick = history.pick
+    picked = next((r for r in attempts if pick and r.number == pick.attempt), None)
+    until = pick.among_those_until if pick and picked else None
+    pool = [r for r in attempts if r is picked or not until or r.found_at > until]
     readable = [r for r in pool if not r.attempt.refusal]
     filed = [r for r in readable if not r.attempt.slot or r is picked]
     if pool == [picked]:
@@ -68,8 +48,8 @@ def choose(
         usable = filed or readable
         worked = [r for r in usable if r.attempt.answers or r is picked] or usable
         if policy == "best":
-            choice = _best(worked, history, deadline, by_hand or ByHand())
-            if pick:
+            choice = _best(worked, history, cells, late)
+            if picked:
                 choice = replace(choice, why=f"{choice.why}, from the instructor's pick on")
         else:
             choice = _latest(worked, history)
@@ -83,9 +63,7 @@ def choose(
         if guessed and not doubt:
             doubt = f"{_in_slot(guessed[-1])} It may be the student's work for that assignment."
         choice = replace(choice, doubt=doubt, misfiled=misfiled)
-    chosen = choice.received
-    ungraded = not chosen.attempt.refusal and history.grading(chosen.number) is None
-    return replace(choice, waiting=choice.waiting or ungraded)
+    return choice
 
 
 def _newest(attempts: Sequence[Received]) -> list[Received]:
@@ -118,7 +96,7 @@ def _latest(attempts: Sequence[Received], history: History) -> Choice:
         r for r in rivals if r.attempt.answers != last.attempt.answers or score(r) != score(last)
     ]
     if not differing:
-        return Choice(chosen, why, last.doubt, waiting=not history.grading(last.number))
+        return Choice(chosen, why, last.doubt, depends_on=(last,))
     files = ", ".join(rival.attempt.file for rival in differing[:5])
     return Choice(
         chosen,
@@ -129,26 +107,28 @@ def _latest(attempts: Sequence[Received], history: History) -> Choice:
 
 
 def _best(
-    attempts: Sequence[Received], history: History, deadline: Deadline, by_hand: ByHand
+    attempts: Sequence[Received], history: History, cells: Sequence[GradedCell], late: LateRule
 ) -> Choice:
-    """A task under review counts in full here, so that it is looked at if it can matter."""
+    """What is not known yet counts in the student's favour, so it is looked at if it can matter."""
+
+    def is_undecided(mark: Mark) -> bool:
+        return mark.is_open and not mark.by_hand
 
     def worth(received: Received) -> tuple[float, bool, int, int]:
-        given = {**by_hand.tasks, **history.decisions.settled.get(received.number, {})}
-        tasks = settled_tasks(history, received.number)
-        scores = (given.get(t.id, t.max_score if t.needs_review else t.score) for t in tasks)
-        most = by_hand.written + sum(scores)
-        lateness = deadline.lateness_of(received, history)
-        after_penalty = round(most - (deadline.penalty(most, lateness) or 0.0), 6)
-        is_settled = not any(task.needs_review for task in tasks)
-        return after_penalty, is_settled, -lateness.days, len(received.attempt.written)
+        marks, lateness = marks_of(history, cells, received.number), late.of(received)
+        most = sum(m.max_score + m.extra if is_undecided(m) else m.score for m in marks)
+        after_penalty = round(most - (late.penalty(most, lateness) or 0.0), 6)
+        is_unknown = lateness.is_unknown and late.has_penalty
+        is_settled = bool(marks) and not (is_unknown or any(map(is_undecided, marks)))
+        answers = sum(mark.by_hand and mark.auto is None for mark in marks)
+        return after_penalty, is_settled, -lateness.days, answers
 
-    top = max(map(worth, attempts))
-    chosen = _latest([a for a in attempts if worth(a) == top], history).received
-    waiting = any(history.grading(received.number) is None for received in attempts)
-    why = "it has the best score after any late penalty"
+    worths = [worth(received) for received in attempts]
+    tops = [a for a, own in zip(attempts, worths, strict=True) if own == max(worths)]
+    chosen = _latest(tops, history).received
     beaten = tuple(a for a in attempts if a is not chosen)
-    return Choice(chosen, why, waiting=waiting, beaten=beaten)
+    why = "it has the best score after any late penalty"
+    return Choice(chosen, why, beaten=beaten, depends_on=beaten)
 
 
 def _doubt(choice: Choice, refused: Sequence[Received], policy: str) -> str:

@@ -1,224 +1,412 @@
-"""An ordinary nbgrader course directory, as the grader reads and writes it."""
+"""A course: its record, its attempts' files and its final scores. See docs/course-directory.md.
 
-import contextlib
+A write adds entries, and updates the scores that they touch. A read writes nothing.
+"""
+
 import json
 import logging
-from collections.abc import Collection, Iterator, Mapping
+import secrets
+import threading
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
-from nbgrader import api
-from sqlalchemy.orm import Session
-
-from autograder import bundled
-from autograder.course.final import Final, Mark
-from autograder.course.history import History, Pick
-from autograder.course.incoming import Incoming
-from autograder.course.layout import CONFIG_FILE, CONFIG_TEMPLATE, Layout
-from autograder.course.locks import holding
+from autograder.course import decisions, store
+from autograder.course.attempts import Submission
+from autograder.course.entries import (
+    ALL,
+    Damage,
+    Decision,
+    Description,
+    Enrolment,
+    FirstUpload,
+    Founding,
+    Grading,
+    Key,
+    Received,
+    Release,
+    SettingsText,
+)
+from autograder.course.facts import Facts
+from autograder.course.final import NOT_SUBMITTED, Final, ToDo
+from autograder.course.history import History
+from autograder.course.lateness import StockPenalty
 from autograder.course.people import Member, Roll
-from autograder.course.scores import Key, Scoring, names_of
-from autograder.course.settings import SETTINGS_FILE, SETTINGS_TEMPLATE, read_settings
-from autograder.course.store import Store
+from autograder.course.record import Record
+from autograder.course.scoreboard import Scoreboard, Summary, announcement, in_short, summarise
+from autograder.course.scoring import Rules, final_score
+from autograder.course.settings import SETTINGS_FILE, Settings, parse_settings, read_settings
 from autograder.errors import InputError, Say
-from autograder.files import write_atomically, write_if_changed
-from autograder.gradebook import database, grades, students
-from autograder.gradebook.sources import Sources
-from autograder.tasks.catalog import Folder
-from autograder.tasks.notebooks import files_beside
-from autograder.tasks.plans import AssignmentPlan, plan_assignment
+from autograder.notebooks.reading import read_notebook
+from autograder.notebooks.records import Notebook
+from autograder.results import Status
 from autograder.text import printable
-from autograder.trees import digest
-from autograder.workflows import migration as upgrade
 
-LOG_FILE = "autograder.log"
+AUTOGRADER = "autograder"
+"""The author of the entries that no person decided."""
 Known = Mapping[str, Collection[str]]
 """By assignment, the ids of its tasks."""
+Outputs = Mapping[str, Sequence[Sequence[Any]]]
+"""By notebook, the outputs of each code cell."""
+_AT_ONCE = 25
 
 _log = logging.getLogger("autograder")
 
 
+class DamagedFile(InputError):
+    """A stored file is missing, or is not what was handed in."""
+
+
 class Course:
-    """Get one from `Course.open`, and use it from one thread. See docs/course-directory.md."""
+    """Threads and processes can use one course at the same time."""
 
-    def __init__(self, layout: Layout, gradebook: api.Gradebook, known: Known, say: Say) -> None:
-        self.path, self.layout, self.say = layout.root, layout, say
-        self._gradebook = gradebook
-        self.store = Store(layout)
-        self.sources = Sources(layout, self._transaction)
-        self.assignments = self._with_earlier(known)
-        self.settings = read_settings(layout.root, self.assignments)
+    def __init__(
+        self, root: Path, record: Record, say: Say, stock_penalty: StockPenalty | None = None
+    ) -> None:
+        self.path, self.record, self.say = root, record, say
+        self._stock_penalty, self._scoreboard = stock_penalty, Scoreboard(record)
+        self._facts: tuple[int, Facts, dict[str, Rules]] = 0, Facts(), {}
+        self._own = threading.local()
+        if not self.facts.secret:
+            self.add((ALL, ALL), Founding(secrets.token_hex(16)))
 
-    @classmethod
-    @contextlib.contextmanager
-    def open(
-        cls,
-        path: Path,
-        known: Known,
-        say: Say = lambda text: None,
-        create: bool = True,
-        briefly: bool = False,
-    ) -> Iterator["Course"]:
-        """Creates what is missing, and keeps other commands out. All that is said is logged.
+    # Reading.
 
-        `briefly` is for the server: a command waits for it to close the course, and isn't refused.
-        """
-        root = Path(path).resolve()
-        if not create and not any((root / name).exists() for name in (CONFIG_FILE, "gradebook.db")):
-            raise InputError(f"{path} is not a course: it has no gradebook. Grade first.")
+    @property
+    def facts(self) -> Facts:
+        return self._current()[0]
 
-        def say_and_log(text: str) -> None:
-            _log.info(printable(text))
-            say(text)
+    @property
+    def settings(self) -> Settings:
+        """As course.toml had them when it was last taken in."""
+        return self.facts.settings
 
-        with database.storage_errors(root), contextlib.ExitStack() as stack:
-            stack.enter_context(holding(root, briefly))
-            stack.enter_context(_logging_to(root / LOG_FILE))
-            for name, text in ((CONFIG_FILE, CONFIG_TEMPLATE), (SETTINGS_FILE, SETTINGS_TEMPLATE)):
-                # A course.toml under a wrong name is refused below, and not hidden by a new one.
-                if not any(other.name.lower() in (name, f"{name}.txt") for other in root.iterdir()):
-                    write_atomically(root / name, text)
-            upgrade.upgrade_config(root)
-            layout = Layout.read(root)
-            gradebook = stack.enter_context(database.open_gradebook(layout))
-            course = cls(layout, gradebook, known, say_and_log)
-            for warning in () if briefly else course.settings.warnings:
-                course.say(f"Warning: {warning}")
-            if not upgrade.is_current(layout):
-                with course._transaction() as session:
-                    upgrade.upgrade(session, layout, course.store, course.sources, course.say)
-                course.finals()
-                upgrade.mark_current(layout)
-            Incoming(layout).move_into_attempts()
-            yield course
+    def rules(self, assignment: str) -> Rules:
+        return self._all_rules()(assignment)
 
-    def plan(self, folder: Folder) -> AssignmentPlan:
-        """A timed assignment with this course's points and targets."""
-        tasks = self.settings.of(folder.id).tasks
-        changes = {id: task.model_dump(exclude_none=True) for id, task in tasks.items()}
-        return plan_assignment(folder, changes)
+    def history(self, student: str, assignment: str) -> History:
+        entries = self.record.entries("student = ? AND assignment = ?", student, assignment)
+        return History.of((student, assignment), entries)
 
-    def install(self, folder: Folder) -> AssignmentPlan:
-        """Puts a timed assignment into the course."""
-        plan = self.plan(folder)
-        memo = self.layout.bookkeeping / "hidden-cases" / plan.id
-        if any(task.hidden for task in plan.tasks):
-            write_if_changed(memo, str(folder.private))
-        elif memo.exists() and folder.private_file("").is_relative_to(bundled.SOLUTIONS):
-            raise InputError(
-                f"This course grades {plan.id} with the hidden cases in {memo.read_text()}. "
-                "Give its private folder with --solutions."
-            )
-        self.sources.install(plan, files_beside(plan.code, plan.release))
-        self.finals(())  # For its due date.
-        write_if_changed(self.layout.installed / plan.id, digest(plan.keys, plan.code.digest))
-        return plan
+    def attempts_only(
+        self, student: str | None = None, assignment: str | None = None
+    ) -> list[History]:
+        """Histories without their results and decisions, which are quick to read."""
+        only = {"student": student, "assignment": assignment}
+        own = [value for value in only.values() if value is not None]
+        parts = (f"{column} = ?" for column, value in only.items() if value is not None)
+        condition = " AND ".join(["kind IN ('attempt', 'time')", *parts])
+        entries = defaultdict(list)
+        for entry in self.record.entries(condition, *own):
+            entries[entry.key].append(entry)
+        return [History.of(key, entries[key]) for key in sorted(entries)]
 
-    def release(self, assignment: str) -> None:
-        """The server shows it to students from now on, unless course.toml says when it opens."""
-        write_atomically(self.layout.released / assignment, "")
+    def roll(self) -> Roll:
+        return Roll(self.facts.members.values(), self.attempts_only())
 
-    def everyone(self) -> list[Key]:
-        """Each student with each assignment, whether they have handed it in or not."""
-        stored = set(self.store.keys())
-        with self._transaction(write=False) as session:
-            ids = {id for (id,) in session.query(api.Student.id)} | {id for id, _ in stored}
-            names = [name for (name,) in session.query(api.Assignment.name)]
-        return sorted(stored | {(id, name) for id in ids for name in names})
-
-    def histories(self) -> list[History]:
-        return [self.store.history(*key) for key in self.store.keys()]  # noqa: SIM118
-
-    def histories_of(self, student: str, assignment: str | None) -> list[History]:
-        """One student's, however the id is spelled. Raises InputError if there is none."""
-        everyone = self.histories()
-        id = self.roll(everyone).find(student)
-        own = [history for history in everyone if history.student == id and history.assignment]
-        if not (own := [history for history in own if assignment in (None, history.assignment)]):
+    def keys_of(self, student: str, assignment: str | None) -> list[Key]:
+        """Finds a student's work, however the id is spelled. Raises InputError if there is none."""
+        id, wanted = self.roll().find(student), "" if assignment == store.UNMATCHED else assignment
+        keys = [key for key in sorted(self.summaries()) if key[0] == id]
+        keys = [key for key in keys if (key[1] if wanted is None else key[1] == wanted)]
+        if not keys:
             which = f" for {assignment}" if assignment else ""
             raise InputError(f"There is no submission of {student}{which} in {self.path}.")
-        return own
+        return keys
 
-    def roll(self, histories: Collection[History]) -> Roll:
-        with self._transaction(write=False) as session:
-            return Roll(students.members(session), histories)
+    def final(self, key: Key) -> Final:
+        """One score with all its details, worked out from the entries."""
+        with self.record.reading():
+            return next(self._with_unmatched([self._work_out(key)[1]]))
 
-    def add_students(self, members: Collection[Member]) -> None:
-        """Adds them to the gradebook, or fills in what it knows of them."""
-        with self._transaction() as session:
-            for member in members:
-                students.describe(session, member)
+    def finals(self, keys: Sequence[Key]) -> list[Final]:
+        """Many scores, `in_short`, from their stored rows."""
+        rules, members = self._all_rules(), self.facts.members
+        stored = self._scoreboard.finals(keys, lambda name: rules(name).basis)
 
-    def finals(self, keys: Collection[Key] | None = None, restore: bool = False) -> list[Final]:
-        """The scores to give out: everyone's, or only these. Says each settled one that changes."""
-        with self._transaction() as session:
-            scoring = Scoring(session, self.layout, self.settings, self.store, self.sources)
-            finals = scoring.everyone() if keys is None else scoring.some(keys, restore)
-        for change in scoring.commit_files():
+        def one(key: Key) -> Final:
+            if key not in stored:
+                return final_score(History(*key), members.get(key[0]), rules(key[1]))
+            return stored[key] or in_short(self._work_out(key)[1])
+
+        return list(self._with_unmatched(map(one, keys)))
+
+    def everyone(self, assignment: str | None = None) -> list[Key]:
+        """Each student with each assignment, handed in or not. Then the files that matched none."""
+        if assignment == "":
+            return [(student, "") for student in sorted(self._unmatched())]
+        facts, stored = self.facts, self.record.query("SELECT student, assignment FROM scores")
+        students = sorted({*facts.members, *(student for student, _ in stored)})
+        described = {name for name, own in facts.assignments.items() if own.description.cells}
+        names = sorted((described | {name for _, name in stored}) - {""})
+        keys = [(s, name) for name in names if assignment in (None, name) for s in students]
+        return keys if assignment else keys + self.everyone("")
+
+    def summaries(self, assignment: str | None = None) -> dict[Key, Summary]:
+        """For each key that has an entry."""
+        rules = self._all_rules()
+        stored = self._scoreboard.summaries(lambda name: rules(name).basis, assignment)
+        open_files = self._unmatched()
+        return {
+            key: summary or summarise(*self._work_out(key), rules(key[1]))[0]
+            for key, summary in stored.items()
+            if key[1] or key[0] in open_files
+        }
+
+    def stamps(self, keys: Iterable[Key]) -> dict[Key, str]:
+        """Those of the stored scores, as in `Summary`. A key without entries is left out."""
+        sql = "SELECT stamp FROM scores WHERE student = ? AND assignment = ?"
+        with self.record.reading():
+            return {key: stamp for key in keys for (stamp,) in self.record.query(sql, *key)}
+
+    def files(self, history: History, number: int) -> dict[str, Path]:
+        """An attempt's files by name. Raises DamagedFile unless all are as they were handed in."""
+        folder = store.attempt_folder(self.path, history.key, number) / "files"
+        stored = history.find(number).files
+        for name, own in stored.items():
+            if not store.is_whole(folder / name, own):
+                raise DamagedFile(damaged_file(number, name).what)
+        return {name: folder / name for name in stored}
+
+    def notebooks(self, history: History, number: int) -> dict[str, Notebook]:
+        """Reads an attempt's notebooks. Raises DamagedFile."""
+        files, names = self.files(history, number), history.find(number).notebooks
+        return {name: read_notebook(files[f"{name}.ipynb"])[0] for name in names}
+
+    def copy_notes(self, kind: str, key: Key | None = None) -> dict[Key, str]:
+        """What each copy of this kind showed when it was written."""
+        sql = "SELECT student, assignment, shows FROM copies WHERE kind = ?"
+        sql += " AND student = ? AND assignment = ?" if key else ""
+        rows = self.record.query(sql, kind, *(key or ()))
+        return {(student, assignment): shows for student, assignment, shows in rows}
+
+    def outputs(self, key: Key, number: int) -> Outputs:
+        sql = "SELECT data FROM outputs WHERE student = ? AND assignment = ? AND attempt = ?"
+        rows = self.record.query(sql, *key, number)
+        return json.loads(zlib.decompress(rows[0][0])) if rows else {}
+
+    # Writing.
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Stores all that is added inside it together, with the scores that follow from it."""
+        if self.record.is_in_transaction:
+            yield
+            return
+        touched: dict[Key, None] = {}
+        self._own.touched, self._own.facts = touched, self._facts
+        try:
+            with self.record.writing():
+                yield
+                changes = [self._update_score(key) for key in touched]
+        finally:
+            self._own.facts = None
+        for change in filter(None, changes):
             self.say(change)
-        if keys is None:
-            self._warn_of_unused_extensions(finals)
-        return finals
 
-    def pick(self, history: History, number: int | None) -> None:
-        """Makes that attempt count. None lets the course's policy choose again."""
-        pick = Pick(number, max(own.found_at for own in history.attempts)) if number else None
-        self.store.decide(history, replace(history.decisions, pick=pick))
-        _log.info("Picked attempt %s of %r in %s.", number, history.student, history.assignment)
+    def add(self, key: Key, item: Any, who: str = AUTOGRADER, time: datetime | None = None) -> None:
+        """Adds one entry. After one about `ALL`, `catch_up` tells the scores that it changes."""
+        with self.writing():
+            self.record.add(key, item, who, time)
+            if ALL not in key:
+                self._own.touched[key] = None
+            elif key[0] != ALL:
+                self._scoreboard.outdate(key[0])
 
-    def extend(self, key: Key, extension: timedelta) -> None:
-        """The longer of this and one in course.toml applies."""
-        history = self.store.history(*key)
-        self.store.decide(history, replace(history.decisions, extension=extension))
-        _log.info("Gave %r an extension of %s in %s.", key[0], extension, key[1])
+    def decide(self, key: Key, made: Iterable[Decision], who: str, seen: int | None) -> Final:
+        """Stores a person's decisions, all or none.
 
-    def grade_by_hand(self, key: Key, mark: Mark, score: float | None, comment: str | None) -> None:
-        """As formgrader does. A comment of None is left as it is."""
-        with self._transaction() as session:
-            grades.enter(database.find_entry(session, *key), mark, score, comment)
-        _log.info("Gave %r the score %s for %s in %s.", key[0], score, mark.cell, key[1])
+        `seen` is the `version` of the score that they looked at. Raises `decisions.Outdated` if
+        there is a newer one. None is for a command, which acts on what is there.
+        """
+        with self.writing():
+            history, final = self._work_out(key)
+            if seen is not None and seen != history.version:
+                raise decisions.Outdated(history.since(seen))
+            completed = [
+                decisions.completed(one, history, final, self.rules(key[1])) for one in made
+            ]
+            for decision in completed:
+                self.add(key, decision, who)
+        for decision in completed:
+            _log.info(printable(f"{who} {decisions.in_words(decision)}: {final.label}."))
+        return self.final(key)
 
-    @contextlib.contextmanager
-    def _transaction(self, write: bool = True) -> Iterator[Session]:
-        errors = database.storage_errors(self.path)
-        with errors, database.transaction(self._gradebook, write) as session:
-            yield session
+    def receive(
+        self,
+        submission: Submission,
+        found_at: datetime,
+        origin: str,
+        receipt: str = "",
+        check: Callable[[History], None] = lambda history: None,
+    ) -> Received:
+        """Stores an attempt. `check` may raise to refuse it, and nothing can come in between."""
+        key, attempt = (submission.student, submission.assignment), submission.attempt
+        with store.staged(self.path, submission.files) as folder:
+            files = store.describe_files(folder / "files")
+            with self.writing():
+                history = self.history(*key)
+                check(history)
+                number, notebooks = history.next_number, submission.notebooks
+                received = Received(number, attempt, found_at, origin, receipt, files, notebooks)
+                store.move_in(self.path, folder, key, number)
+                self.add(key, received, key[0] if receipt else AUTOGRADER)
+                if receipt and not self.facts.of(key[1]).has_uploads:
+                    self.add((ALL, key[1]), FirstUpload())
+        return received
 
-    def _with_earlier(self, known: Known) -> Known:
-        """With those of earlier commands, so that the settings mean the same to every command."""
-        memo = self.layout.bookkeeping / "assignments.json"
-        timed = json.loads(memo.read_bytes()) if memo.exists() else {}
-        timed |= {id: list(tasks) for id, tasks in known.items()}
-        write_if_changed(memo, json.dumps(timed))
-        with self._transaction(write=False) as session:
-            others = [row.name for row in session.query(api.Assignment)]
-        return {name: [] for name in (*others, *self.layout.source_assignments())} | timed
+    def add_result(self, key: Key, grading: Grading, outputs: Outputs | None = None) -> None:
+        with self.writing():
+            self.add(key, grading)
+            if outputs:
+                row = (*key, grading.attempt, zlib.compress(json.dumps(outputs).encode()))
+                self.record.query("INSERT OR REPLACE INTO outputs VALUES (?, ?, ?, ?)", *row)
 
-    def _warn_of_unused_extensions(self, finals: list[Final]) -> None:
-        for assignment, rules in self.settings.assignments.items():
-            own = [final for final in finals if final.assignment == assignment]
-            if any(final.attempts or final.marks.cells for final in own):
-                names = {name for final in own for name in names_of(final)}
-                for name in (name for name in rules.extensions if name.casefold() not in names):
-                    self.say(
-                        f"Warning: the extension for {name} in {assignment} matches no student."
-                    )
+    def note_copies(self, notes: Mapping[tuple[Key, str], str]) -> None:
+        """`notes` say what each copy shows now, by its key and its kind."""
+        if notes:
+            with self.record.writing() as database:
+                rows = [(*key, kind, shows) for (key, kind), shows in notes.items()]
+                database.executemany("INSERT OR REPLACE INTO copies VALUES (?, ?, ?, ?)", rows)
+
+    def add_students(self, members: Iterable[Member], who: str = AUTOGRADER) -> None:
+        """Adds them to the class, or fills in what is known of them. A blank changes nothing."""
+        with self.writing():
+            known = self.facts.members
+            for member in members:
+                old = known.get(member.student) or Member(member.student)
+                before = Enrolment(old.name, old.sortable_name, old.email, old.lms_user_id)
+                after = Enrolment(
+                    member.name or old.name,
+                    member.sortable_name if member.name else old.sortable_name,
+                    member.email or old.email,
+                    member.lms_user_id or old.lms_user_id,
+                )
+                if after != before or member.student not in known:
+                    self.add((store.folder_name(member.student), ALL), after, who)
+
+    def describe(self, assignment: str, description: Description) -> None:
+        """Stores an assignment's cells and keys. Refuses to drop a cell that has manual grades."""
+        with self.writing():
+            facts = self.facts.of(assignment)
+            if description == facts.description and not facts.damaged:
+                return
+            gone = {c.id for c in facts.description.cells} - {c.id for c in description.cells}
+            for student, _ in self.summaries(assignment) if gone else ():
+                decisions.refuse_to_drop(self.history(student, assignment), gone)
+            self.add((ALL, assignment), description)
+
+    def take_in_settings(self, known: Known) -> list[str]:
+        """Puts course.toml into force, and returns warnings. Raises InputError for a mistake in it.
+
+        While the file is absent or empty, as it is for a moment when some editors save it, the
+        last settings stay.
+        """
+        text, assumed = read_settings(self.path)
+        last, warnings = self.facts.settings_text, [assumed] if assumed else []
+        if not text.strip():
+            text = last.text
+            if self.settings != Settings():
+                warnings.append(f"{SETTINGS_FILE} is missing or empty, so its last settings apply.")
+        names = dict.fromkeys(self.facts.assignments, ()) | dict(last.known)
+        names |= {id: tuple(tasks) for id, tasks in known.items() if tasks or id not in names}
+        if (new := SettingsText(text, names)) != last:
+            settings = parse_settings(text, names, self.path / SETTINGS_FILE)
+            with self.writing():
+                self.add((ALL, ALL), new)
+                for id, own in settings.assignments.items():
+                    # From now on only its date opens it, even if that line is lost.
+                    opens_later = own.opens and own.opens > datetime.now(own.opens.tzinfo)
+                    if opens_later and self.facts.of(id).is_released:
+                        self.add((ALL, id), Release(False))
+        return warnings
+
+    def catch_up(self) -> None:
+        """Stores and tells the scores that new settings, points or names have changed."""
+        rules = self._all_rules()
+        stored = self._scoreboard.summaries(lambda name: rules(name).basis)
+        self.update_scores(sorted(key for key, summary in stored.items() if summary is None))
+
+    def update_scores(self, keys: Sequence[Key]) -> None:
+        """Works a few out at a time, so that other writers get their turns."""
+        for start in range(0, len(keys), _AT_ONCE):
+            with self.writing():
+                self._own.touched |= dict.fromkeys(keys[start : start + _AT_ONCE])
+
+    def _update_score(self, key: Key) -> str:
+        history, final = self._work_out(key)
+        self._scoreboard.store(history, final, self.rules(key[1]))
+        news = announcement(history, final)
+        if news:
+            self.record.add(key, news, AUTOGRADER)
+        return news.text if news else ""
+
+    def _work_out(self, key: Key) -> tuple[History, Final]:
+        with self.record.reading():
+            history, member = self.history(*key), self.facts.members.get(key[0])
+            rules = self.rules(key[1])
+        return history, final_score(history, member, rules)
+
+    def _current(self) -> tuple[Facts, dict[str, Rules]]:
+        """Reads only the entries that are new. What a writer has not committed stays its own."""
+        uncommitted = getattr(self._own, "facts", None)
+        last, facts, rules = uncommitted or self._facts
+        with self.record.reading():
+            ((newest,),) = self.record.query("SELECT coalesce(max(id), 0) FROM entries")
+            if newest <= last:
+                return facts, rules
+            entries = self.record.entries("id > ? AND ? IN (student, assignment)", last, ALL)
+        if entries:
+            facts, rules = facts.with_entries(entries), {}
+        if uncommitted:
+            self._own.facts = newest, facts, rules
+        else:
+            self._facts = newest, facts, rules
+        return facts, rules
+
+    def _all_rules(self) -> Callable[[str], Rules]:
+        facts, made = self._current()
+
+        def rules(name: str) -> Rules:
+            if name not in made:
+                own, zone = facts.settings.of(name), facts.settings.time_zone
+                stock, is_set = self._stock_penalty, name in facts.settings.assignments
+                made[name] = Rules(facts.of(name), own, zone, str(self.path), stock, is_set)
+            return made[name]
+
+        return rules
+
+    def _unmatched(self) -> dict[str, Final]:
+        """By student, a file that matched no assignment, unless later work has been found."""
+        found = {}
+        for (student,) in self.record.query("SELECT student FROM scores WHERE assignment = ''"):
+            final = self._work_out((student, ""))[1]
+            times = (r.found_at for own in self.attempts_only(student) for r in own.attempts)
+            if final.attempt and final.attempts[-1].received.found_at >= max(times):
+                found[student] = final
+        return found
+
+    def _with_unmatched(self, finals: Iterable[Final]) -> Iterator[Final]:
+        """Such a file may be any assignment that the student lacks, and that others have."""
+        unmatched, in_use = self._unmatched(), set()
+        if unmatched:
+            sql = "SELECT DISTINCT assignment FROM scores WHERE status <> ?"
+            in_use = {name for (name,) in self.record.query(sql, NOT_SUBMITTED)}
+        for final in finals:
+            stray = unmatched.get(final.student) if final.assignment else None
+            if stray and final.status != NOT_SUBMITTED:
+                note = ToDo("This student also handed in a file that matched no assignment.")
+                yield replace(final, to_do=(*final.to_do, note))
+            elif stray and final.assignment in in_use:
+                yield replace(final, status=Status.REFUSED, to_do=stray.to_do)
+            else:
+                yield final
 
 
-@contextlib.contextmanager
-def _logging_to(path: Path) -> Iterator[None]:
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace", delay=True)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    _log.setLevel(logging.INFO)
-    _log.propagate = False
-    logging.raiseExceptions = False  # On a full disk, closing the log raises the error once.
-    _log.addHandler(handler)
-    try:
-        yield
-    except Exception:
-        _log.exception("The command stopped.")
-        raise
-    finally:
-        _log.removeHandler(handler)
-        handler.close()
+def damaged_file(number: int, name: str) -> Damage:
+    return Damage(f"The stored file {name} of attempt {number} is missing or damaged.", number)

@@ -1,82 +1,76 @@
-"""All that a course knows of one student's work on one assignment. These records are stored."""
+"""What the record's entries add up to, for one student's work on one assignment."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from autograder.course.attempts import Attempt
+from autograder.course.entries import (
+    Announcement,
+    Comment,
+    Damage,
+    Dismissal,
+    Exemption,
+    Extension,
+    ExtraCredit,
+    Grading,
+    HandedIn,
+    Key,
+    Pick,
+    Points,
+    Received,
+    StockScores,
+    UnusedEdit,
+)
+from autograder.course.record import Entry
 from autograder.errors import InputError
-from autograder.results import SubmissionResult
-
-WHOLE = ""
-"""In place of a task's id, for an ordinary assignment, which is always graded as a whole."""
 
 
-@dataclass(frozen=True)
-class Grading:
-    """One result of one attempt, and what it depends on. It never changes once stored."""
-
-    result: SubmissionResult
-    keys: Mapping[str, str] | None
-    """By task, its plan's key. None for a result of the first release, which stands."""
-    limits: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    """By task, each limit that it ran into: raising that limit may change its result."""
-    reason: str = ""
-    """Why the attempt was graded again."""
-
-
-@dataclass(frozen=True)
-class Received:
-    """An attempt as the course has stored it. It never changes."""
-
-    number: int
-    attempt: Attempt
-    found_at: datetime
-    """When the command began that first found it. Attempts found together share this."""
-    origin: str = ""
-    """What that command was given."""
-    passed_over: tuple[str, ...] = ()
-    """From the first release, which kept one attempt: the files of the others."""
-    doubt: str = ""
-    """From the first release: why the choice of this attempt needs a review."""
-    receipt: str = ""
-    """What the hand-in server gave the student. Empty for an attempt that came another way."""
-
-    def is_before(self, other: "Received") -> bool:
-        """By the order that a system recorded, or else by the order in which they were found."""
-        if other.attempt.is_before(self.attempt):
-            return False
-        return self.attempt.is_before(other.attempt) or self.found_at < other.found_at
-
-
-@dataclass(frozen=True)
-class Pick:
-    attempt: int
-    among_those_until: datetime
-    """An attempt that is found later competes with this one in the usual way."""
-
-
-@dataclass(frozen=True)
-class Decisions:
-    """The instructor's. Manual grades are in the gradebook."""
-
-    pick: Pick | None = None
-    settled: Mapping[int, Mapping[str, float]] = field(default_factory=dict)
-    """By attempt and task: the score given to a task that needed a review."""
-    extension: timedelta | None = None
-    """Granted on the server's pages. Zero once it has been taken back."""
-    times: Mapping[int, datetime] = field(default_factory=dict)
-    """By attempt, from a table. A `History`'s attempts show them as their own."""
-
-
-@dataclass(frozen=True)
+@dataclass
 class History:
+    """Make one with `History.of`. Nothing changes it afterwards."""
+
     student: str
     assignment: str
+    version: int = 0
+    """Grows with each entry that a person who decides something should have seen."""
+    entries: list[Entry] = field(default_factory=list)
     attempts: tuple[Received, ...] = ()
-    gradings: Mapping[int, tuple[Grading, ...]] = field(default_factory=dict)
+    gradings: dict[int, list[Grading]] = field(default_factory=dict)
     """By attempt, oldest first."""
-    decisions: Decisions = field(default_factory=Decisions)
+    points: dict[str, list[Points]] = field(default_factory=dict)
+    """By cell, oldest first."""
+    extra_credit: dict[str, float] = field(default_factory=dict)
+    comments: dict[str, str] = field(default_factory=dict)
+    pick: Pick | None = None
+    dismissed: set[int] = field(default_factory=set)
+    extension: timedelta | None = None
+    times: dict[int, datetime] = field(default_factory=dict)
+    """By attempt, those that were learned later. `attempts` show them as their own."""
+    stock: StockScores | None = None
+    """If they count."""
+    stock_time: datetime | None = None
+    """Of the work that stock nbgrader graded last."""
+    unused_edits: list[str] = field(default_factory=list)
+    damage: dict[str, Damage] = field(default_factory=dict)
+    exemption: Exemption | None = None
+    announced: Announcement = field(default_factory=Announcement)
+
+    @classmethod
+    def of(cls, key: Key, entries: Iterable[Entry]) -> "History":
+        history = cls(*key)
+        for entry in entries:
+            history._take(entry)
+        history.attempts = tuple(
+            replace(own, attempt=own.attempt.at(history.times[own.number]))
+            if own.number in history.times
+            else own
+            for own in history.attempts
+        )
+        return history
+
+    @property
+    def key(self) -> Key:
+        return self.student, self.assignment
 
     def grading(self, number: int) -> Grading | None:
         """The one in force."""
@@ -86,13 +80,19 @@ class History:
         return {received.number: received for received in self.attempts}[number]
 
     def number_of(self, text: str) -> int:
-        """Of the attempt that `text` names, by its number or by the end of its file's path."""
+        """Finds the attempt that `text` names, by its number or by the end of its file's path."""
         by_number = [r for r in self.attempts if str(r.number) == text]
         by_file = [r for r in self.attempts if f"/{r.attempt.file}".endswith(f"/{text}")]
-        if len(found := by_number or by_file) != 1:
+        found = by_number or by_file
+        if len(found) != 1:
             listed = "; ".join(f"{r.number}: {r.attempt.file}" for r in self.attempts)
             raise InputError(f"{text!r} doesn't name one attempt. Give its number. {listed}.")
         return found[0].number
+
+    @property
+    def next_number(self) -> int:
+        """Even the number of a lost attempt is not used again."""
+        return 1 + max((entry.attempt for entry in self.entries), default=0)
 
     @property
     def name(self) -> str:
@@ -104,18 +104,72 @@ class History:
         attempts = (received.attempt for received in reversed(self.attempts))
         return next(filter(None, (a.canvas_user if a.slot else a.lms_id for a in attempts)), "")
 
+    def since(self, version: int) -> list[Entry]:
+        """The entries that someone who saw `version` has not seen."""
+        return [e for e in self.entries if e.id > version and e.kind not in _NOT_NEWS]
 
-@dataclass(frozen=True)
-class Shown:
-    """What was last put into the gradebook and told to the instructor. It is only a note."""
+    def _take(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        if entry.kind not in _NOT_NEWS:
+            self.version = entry.id
+        match item := entry.item:
+            case None:
+                self._take_damaged(entry)
+            case Received():
+                self.attempts += (item,)
+            case Grading():
+                self.gradings.setdefault(item.attempt, []).append(item)
+                self.stock = None
+                self.damage.pop(lost_result(item.attempt).what, None)
+            case Points():
+                self.points.setdefault(item.cell, []).append(item)
+                self.unused_edits = []
+            case ExtraCredit():
+                self.extra_credit[item.cell] = item.points
+            case Comment():
+                self.comments[item.cell] = item.text
+                self.unused_edits = []
+            case Pick():
+                self.pick = item if item.attempt else None
+                self.damage = {what: own for what, own in self.damage.items() if not own.holds}
+                self.unused_edits = []
+            case Dismissal(is_dismissed=True):
+                self.dismissed.add(item.attempt)
+            case Dismissal():
+                self.dismissed.discard(item.attempt)
+            case Extension():
+                self.extension = item.length
+            case HandedIn():
+                self.times[item.attempt] = item.time
+                if self.exemption:
+                    days = {n: d for n, d in self.exemption.days_late.items() if n != item.attempt}
+                    self.exemption = replace(self.exemption, days_late=days)
+            case StockScores():
+                self.stock = item if item.automatic else None
+                self.stock_time = item.timestamp or self.stock_time
+            case UnusedEdit():
+                self.unused_edits.append(item.text)
+            case Damage(is_repaired=True):
+                self.damage.pop(item.what, None)
+            case Damage():
+                self.damage[item.what] = item
+            case Exemption():
+                self.exemption = item
+            case Announcement():
+                self.announced = item
 
-    attempt: int = 0
-    grading: int = 0
-    """How many results that attempt had."""
-    score: float | None = None
-    """The last settled final score, even if it is held back now."""
-    held: bool = False
-    by_hand: float = 0.0
-    penalty: float = 0.0
-    scored_from: tuple[int, int] = (0, 0)
-    """The attempt and the grading that gave `score`."""
+    def _take_damaged(self, entry: Entry) -> None:
+        if entry.kind == "result":  # Grading the attempt again repairs that.
+            self.gradings.pop(entry.attempt, None)
+            damage = lost_result(entry.attempt)
+        else:
+            what = f"The record's entry {entry.id} ({entry.kind}, by {entry.who}) is damaged."
+            damage = Damage(what, entry.attempt, holds=entry.kind not in (*_NOT_NEWS, "comment"))
+        self.damage[damage.what] = damage
+
+
+_NOT_NEWS = ("announcement", "damage", "unused edit")
+
+
+def lost_result(attempt: int) -> Damage:
+    return Damage(f"The stored result of attempt {attempt} is damaged.", attempt)

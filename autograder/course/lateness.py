@@ -1,24 +1,25 @@
-"""How late an attempt is, and what that costs."""
+"""How late an attempt is, and what that costs. Nothing here is guessed."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta, tzinfo
 
-from autograder.course.history import History, Received
+from autograder.course.entries import IN_PLACE, Received
+from autograder.course.history import History
+
+StockPenalty = Callable[[str, float, float], float | None]
+"""nbgrader's plugin: from a student, a score and the seconds of lateness to a penalty."""
 
 
 @dataclass(frozen=True)
 class Lateness:
     submitted_at: datetime | None = None
-    """The attempt's own time, or else that of the attempt before it."""
     seconds: float = 0.0
     days: int = 0
-    """Started days, after any extension."""
-    only_marked: bool = False
-    """The LMS says that it is late, but not by how much."""
-    borrowed: bool = False
-    """The attempt has no time of its own."""
+    """Started days, after any extension. If `is_unknown`, the fewest that are possible."""
+    is_unknown: bool = False
+    """It may be late, and nothing says by how much."""
 
 
 @dataclass(frozen=True)
@@ -28,41 +29,66 @@ class Deadline:
     due: datetime | None = None
     extension: timedelta | None = None
     share_per_day: float = 0.0
-    stock_penalty: Callable[[float, float], float | None] = lambda score, seconds: None
-    """nbgrader's own plugin, for a course that sets no penalty in course.toml."""
 
     @property
     def own_due(self) -> datetime | None:
         return self.due and self.due + (self.extension or timedelta())
 
-    def lateness(self, submitted_at: datetime | None, marked_late: bool = False) -> Lateness:
-        if submitted_at and self.own_due:
-            seconds = max(0.0, (submitted_at - self.own_due).total_seconds())
-            return Lateness(submitted_at, seconds, math.ceil(seconds / 86400))
-        # All that is known is that it missed the original date, which an extension excuses.
-        days = 1 if marked_late and not self.extension else 0
-        return Lateness(submitted_at, days=days, only_marked=marked_late)
 
-    def lateness_of(self, received: Received, history: History) -> Lateness:
-        """An attempt of which no system says when it came is as late as those before it."""
-        own = received.attempt
-        if own.submitted_at:
-            return self.lateness(own.submitted_at, own.marked_late)
-        earlier = [other.attempt for other in history.attempts if other.is_before(received)]
-        if own.upload:  # Canvas's own mark says more than the order in which we found the work.
-            earlier = [other for other in earlier if other.is_before(own)]
-        time = max((a.submitted_at for a in earlier if a.submitted_at), default=None)
-        marked = own.marked_late or (not own.upload and any(a.marked_late for a in earlier))
-        # A late mark from another assignment's download is about that one's due date.
-        marked = marked or bool(own.slot and own.slot_is_sure)
-        by_time, by_mark = self.lateness(time), self.lateness(None, marked)
-        days = max(by_time.days, by_mark.days)
-        return Lateness(time, by_time.seconds, days, marked, borrowed=bool(time and self.due))
+@dataclass(frozen=True)
+class LateRule:
+    history: History
+    deadline: Deadline
+    zone: tzinfo | None
+    stock_penalty: StockPenalty | None
+    """Applies if course.toml sets no penalty."""
+
+    @property
+    def has_penalty(self) -> bool:
+        return bool(self.deadline.share_per_day or self.stock_penalty)
+
+    def at(self, time: datetime | None) -> Lateness:
+        """Counts days on the course's clock, so one of them may have 23 or 25 hours."""
+        due = self.deadline.own_due
+        if not (time and due):
+            return Lateness(time, is_unknown=bool(due))
+        if time <= due:
+            return Lateness(time)
+        start = due.astimezone(self.zone or UTC)
+        seconds = (time.astimezone(UTC) - due.astimezone(UTC)).total_seconds()
+        days = max(1, math.floor(seconds / 86400) - 1)
+        while (start + timedelta(days=days)).astimezone(UTC) < time:
+            days += 1
+        return Lateness(time, seconds, days)
+
+    def of(self, received: Received) -> Lateness:
+        found, exemption = self._of(received), self.history.exemption
+        if exemption and exemption.own_due == self.deadline.own_due:
+            days = exemption.days_late.get(received.number)
+            if days is not None:
+                return replace(found, days=days, is_unknown=False)
+        return found
 
     def penalty(self, score: float, lateness: Lateness) -> float | None:
         penalty = None
-        if lateness.days and self.share_per_day:
-            penalty = score * lateness.days * self.share_per_day
-        elif lateness.seconds:
-            penalty = self.stock_penalty(score, lateness.seconds)
+        if self.deadline.share_per_day:
+            penalty = score * lateness.days * self.deadline.share_per_day if lateness.days else None
+        elif lateness.seconds and self.stock_penalty:
+            penalty = self.stock_penalty(self.history.student, score, lateness.seconds)
         return penalty and min(max(round(penalty, 6), 0.0), score)
+
+    def _of(self, received: Received) -> Lateness:
+        attempt, due = received.attempt, self.deadline.own_due
+        if attempt.submitted_at:
+            return self.at(attempt.submitted_at)
+        earlier = [other for other in self.history.attempts if other.number < received.number]
+        if received.origin == IN_PLACE and earlier:  # The instructor has repaired that one.
+            return self.of(earlier[-1])
+        if due and received.found_at <= due:
+            return Lateness()
+        # In another assignment's download, Canvas's mark is about that one's due date.
+        is_judged_by_canvas = bool(attempt.upload) and not attempt.slot
+        if is_judged_by_canvas and not attempt.marked_late:
+            return Lateness()
+        is_surely_late = is_judged_by_canvas and not self.deadline.extension
+        return Lateness(days=int(is_surely_late), is_unknown=bool(due or attempt.marked_late))

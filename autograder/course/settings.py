@@ -33,11 +33,13 @@ SETTINGS_TEMPLATE = """\
 ## The zone of the dates below.
 # time_zone = "America/Chicago"
 ## Which of a student's attempts counts: "latest", or "best" after the late penalty.
-## Without this line it is "best" for a student who has used the server, and else "latest".
+## Without this line it is "best" for an assignment that is handed in on the server.
 # counts = "latest"
 ## For the server: each student's attempts at one assignment in 24 hours, and a leaderboard.
 # attempts_per_day = 10
 # leaderboard = true
+## Only you can read this folder. To share it, name a Unix group that has no students.
+# group = "teachers"
 
 # [assignments.my-assignment]
 ## A date without a time means the end of that day.
@@ -87,8 +89,7 @@ class _Table(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _respell_keys(cls, value: Any, info: ValidationInfo) -> Any:
-        keys = [key for key in cls.model_fields if key != "warnings"]
-        return spellings.respelled(value, keys) if info.context else value
+        return spellings.respelled(value, list(cls.model_fields)) if info.context else value
 
 
 class TaskSettings(_Table):
@@ -133,6 +134,10 @@ class AssignmentSettings(_Table):
         listed = [length for name, length in self.extensions.items() if name.casefold() in names]
         return max(listed if granted is None else [granted, *listed], default=None)
 
+    def task_changes(self) -> dict[str, dict[str, Any]]:
+        """By task, the points and targets that this course sets."""
+        return {id: task.model_dump(exclude_none=True) for id, task in self.tasks.items()}
+
     @model_validator(mode="after")
     def _check_dates(self) -> Self:
         dates = [(name, date) for name in ("opens", "due", "closes") if (date := vars(self)[name])]
@@ -164,9 +169,9 @@ class Settings(_Table):
     counts: _Counts | None = None
     attempts_per_day: _Attempts = 10
     leaderboard: _Switch = False
+    group: Annotated[str | None, _typed(spellings.group)] = None
+    """The Unix group that may use the course too."""
     assignments: Mapping[str, AssignmentSettings] = {}
-    warnings: tuple[str, ...] = ()
-    """About the file. It cannot set them."""
 
     def of(self, assignment: str) -> AssignmentSettings:
         """The assignment's settings or the defaults, with the course's where it has none."""
@@ -192,23 +197,29 @@ class Settings(_Table):
         return found
 
 
-def read_settings(course: Path, known: Mapping[str, Collection[str]]) -> Settings:
-    """The course's settings. `known` gives each assignment's tasks. Raises InputError."""
-    path = Path(course) / SETTINGS_FILE
+def read_settings(course: Path) -> tuple[str, str]:
+    """The text of course.toml, and a warning if its encoding was assumed. Empty if it is absent."""
+    path = course / SETTINGS_FILE
     if not os.path.lexists(path):
-        for other in Path(course).glob("*"):
+        for other in course.glob("*"):
             if other.name.lower() in (SETTINGS_FILE, f"{SETTINGS_FILE}.txt"):
                 raise InputError(f"{other} would be ignored. Rename it to {SETTINGS_FILE}.")
-        return Settings()
+        return "", ""
     try:
-        text, assumed = read_text(path, limits.NOTE_BYTES)
-        # Word processors and web pages put these in place of what TOML wants.
-        text = re.sub(r"\r+\n?", "\n", text).translate(str.maketrans("“”\xa0", '"" '))
-        settings = Settings.model_validate(
-            tomllib.loads(text.rstrip("\x1a")), context={"known": known}
-        )
+        return read_text(path, limits.NOTE_BYTES)
     except InputError as error:
         raise InputError(f"{path} {error}.") from None
+
+
+def parse_settings(
+    text: str, known: Mapping[str, Collection[str]], path: Path | str = SETTINGS_FILE
+) -> Settings:
+    """`known` gives each assignment's tasks. Raises InputError, which names `path`."""
+    # Word processors and web pages put these in place of what TOML wants.
+    text = re.sub(r"\r+\n?", "\n", text).translate(str.maketrans("“”\xa0", '"" '))
+    try:
+        table = tomllib.loads(text.rstrip("\x1a"))
+        return Settings.model_validate(table, context={"known": known})
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "at the top"
@@ -219,4 +230,3 @@ def read_settings(course: Path, known: Mapping[str, Collection[str]]) -> Setting
             f"{path} is not valid TOML: {error}. Save it as plain text, give each key and each "
             'heading once, and put quotes around dates and text: due = "2026-10-02 23:59".'
         ) from None
-    return settings.model_copy(update={"warnings": (assumed,) if assumed else ()})

@@ -54,6 +54,15 @@ def switch(value: Any) -> bool:
     return words[word]
 
 
+def group(value: Any) -> str:
+    import grp  # Only Unix has it.
+
+    try:
+        return grp.getgrnam(str(value).strip()).gr_name
+    except KeyError:
+        raise ValueError(f"this machine has no Unix group {value!r}") from None
+
+
 def attempts(value: Any) -> int:
     if (number := _number(value)) is None or number < 1 or number % 1:
         raise ValueError(f"{value!r} is not a number of attempts. Write a whole number, 1 or more")
@@ -168,7 +177,7 @@ def _flattened(entries: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _suggestion(key: str, allowed: Collection[str]) -> str:
-    if _bare(key) in ("timezone", "counts"):
+    if _bare(key) in ("timezone", "counts", "group"):
         return f"Move {key} to the top of the file, above every [heading]"
     if close := difflib.get_close_matches(key.lower(), list(allowed), n=1):
         return f"Write {close[0]}, if that is what you meant"

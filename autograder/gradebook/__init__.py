@@ -1,1 +1,1 @@
-"""The classes that courses' nbgrader_config.py files name. They must stay importable from here."""
+"""The adapter to nbgrader, whose gradebook and folders are copies of the course's record."""

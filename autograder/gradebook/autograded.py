@@ -7,6 +7,7 @@ instructor. So whatever a student wrote or produced is reduced to text and pictu
 import base64
 import copy
 import re
+from collections.abc import Sequence
 from html import escape
 from typing import Any
 
@@ -15,7 +16,7 @@ from nbgrader import preprocessors
 from traitlets.config import Config
 
 from autograder.course.final import Final
-from autograder.gradebook.grades import task_for
+from autograder.course.marks import task_for
 from autograder.gradebook.masters import is_timed
 from autograder.gradebook.ordinary import is_test
 from autograder.notebooks.records import Master, Notebook
@@ -29,9 +30,17 @@ _NO_TEXT = re.compile(r"<[\w.]+ (object|at ).*>")
 
 
 def graded_notebook(
-    name: str, notebook: Notebook, master: Master, final: Final, config: Config
+    name: str,
+    notebook: Notebook,
+    master: Master,
+    final: Final,
+    config: Config,
+    other_answers: Sequence[str],
 ) -> Notebook:
-    """`notebook` is a restored one. A timed assignment's tests show each task's feedback."""
+    """`notebook` is a restored one. A timed assignment's tests show each task's feedback.
+
+    `other_answers` quote the unread answers of attempts that don't count.
+    """
     assert final.result
     shown, has_feedback = copy.deepcopy(notebook), is_timed(master.full)
     shown.metadata.pop("autograder", None)
@@ -45,7 +54,7 @@ def graded_notebook(
             cell.outputs = _feedback(name, cell, final)
     shown, _ = preprocessors.LimitOutput(config=config).preprocess(shown, {})
     held = [f"The score on this page is not final. {final.cause}"] if final.score is None else []
-    if notices := [*held, *final.result.warnings]:
+    if notices := [*held, *other_answers, *final.result.warnings]:
         lines = "<br>".join(escape(" ".join(printable(notice).split())) for notice in notices)
         banner = f'<div class="alert alert-warning">{lines}</div>'
         shown.cells.insert(0, nbformat.v4.new_markdown_cell(banner, id="notices"))

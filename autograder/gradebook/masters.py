@@ -9,8 +9,8 @@ from nbgrader import preprocessors, utils
 from nbgrader.converters import GenerateAssignment
 from traitlets.utils.importstring import import_item
 
-from autograder.course.layout import QUIET, Layout
 from autograder.errors import InputError
+from autograder.gradebook.layout import QUIET, Layout
 from autograder.notebooks.reading import read_notebook
 from autograder.notebooks.records import CHECK_PREFIX, Master, Notebook
 from autograder.notebooks.release import release_notebook, without_solutions

@@ -1,9 +1,8 @@
 """Assignments with plain nbgrader test cells: what to run, and nbgrader's scores for it."""
 
-import builtins
 import copy
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +14,8 @@ from autograder.notebooks.records import Master, Notebook
 from autograder.notebooks.restore import assemble, restore
 from autograder.results import TaskResult
 
-# The name of any other exception is the student's to choose, and could spell out a hidden test.
-_SAFE_ERRORS = {
-    "CellTimeoutError",
-    "KernelDied",
-    *(name for name in dir(builtins) if name.endswith("Error")),
-}
+_FAILED = "The test failed."
+"""A student's code chooses the exception, and could spell out a hidden test with it."""
 
 
 def prepare(submitted: Notebook | None, master: Master, config: Config) -> Notebook:
@@ -38,12 +33,12 @@ def prepare(submitted: Notebook | None, master: Master, config: Config) -> Noteb
     return notebook
 
 
-def with_outputs(notebook: Notebook, outputs: Mapping[int, list[Any]]) -> Notebook:
-    """A copy with these outputs, which are by cell number."""
+def with_outputs(notebook: Notebook, outputs: Sequence[Sequence[Any]]) -> Notebook:
+    """A copy with these outputs, which are those of each code cell."""
     executed = copy.deepcopy(notebook)
-    for number, cell in enumerate(executed.cells, 1):
-        if cell.cell_type == "code":
-            cell.outputs = copy.deepcopy(outputs.get(number, []))
+    code = (cell for cell in executed.cells if cell.cell_type == "code")
+    for cell, own in zip(code, outputs, strict=False):
+        cell.outputs = nbformat.from_dict(list(own))
     return executed
 
 
@@ -55,8 +50,8 @@ def is_test(cell: Any) -> bool:
     return bool(utils.is_grade(cell)) and not utils.is_solution(cell) and cell.cell_type == "code"
 
 
-def score_ordinary(executed: Mapping[str, Notebook]) -> tuple[tuple[TaskResult, ...], float, float]:
-    """A task for each test cell, the assignment's points, and those of them graded by hand.
+def score_ordinary(executed: Mapping[str, Notebook]) -> tuple[TaskResult, ...]:
+    """Makes a task of each test cell.
 
     As in nbgrader, a test with no output has passed: one that did not finish needs an error output.
     A task's id is its grade_id, or `notebook/grade_id` where several notebooks use the same.
@@ -68,14 +63,11 @@ def score_ordinary(executed: Mapping[str, Notebook]) -> tuple[tuple[TaskResult, 
         if utils.is_grade(cell) or utils.is_task(cell)
     ]
     uses = Counter(cell.metadata.nbgrader.grade_id for cell in graded)
-    tasks = tuple(
+    return tuple(
         task if uses[task.id] == 1 else replace(task, id=f"{name}/{task.id}")
         for name, notebook in executed.items()
         for task in _tasks(name, notebook)
     )
-    total = sum(float(cell.metadata.nbgrader.points) for cell in graded)
-    manual = sum(float(cell.metadata.nbgrader.points) for cell in graded if not is_test(cell))
-    return tasks, float(total), float(manual)
 
 
 def _tasks(name: str, notebook: Notebook) -> Iterator[TaskResult]:
@@ -103,10 +95,9 @@ def _score(cell: Any, failed: TaskResult) -> TaskResult:
         message = "The test gave partial credit." if score else "The test gave no credit."
         return replace(failed, score=float(score), message=message, failure="points withheld")
     errors = [output for output in cell.outputs if output.output_type == "error"]
-    if not errors:
-        message = "Something wrote to standard error during the test, so the test failed."
-        return replace(failed, message=message, failure="stderr")
-    kind = errors[0].ename if errors[0].ename in _SAFE_ERRORS else "an error"
-    detail = f"{errors[0].ename}: {errors[0].evalue}"[:2000]
-    message = f"The test stopped with {kind}."
-    return replace(failed, message=message, failure=kind, private_detail=detail)
+    cause, detail = "stderr", "Something wrote to standard error during the test."
+    if errors:
+        cause, detail = errors[0].ename[:40], f"{errors[0].ename}: {errors[0].evalue}"[:2000]
+    return replace(
+        failed, message=_FAILED, failure="failed", private_failure=cause, private_detail=detail
+    )

@@ -1,23 +1,29 @@
-"""What makes `nbgrader export` and `nbgrader generate_feedback` give the final score."""
+"""The classes that nbgrader_config.py names, so that nbgrader's commands agree with ours.
 
-from contextlib import suppress
+nbgrader calls them from outside, so they open the course as a command does.
+"""
+
+import subprocess
+import sys
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import nbformat
+from nbconvert.exporters import NotebookExporter
 from nbgrader import api, utils
+from nbgrader.converters.base import NbGraderException
 from nbgrader.plugins import ExportPlugin
 from nbgrader.preprocessors import NbGraderPreprocessor
+from traitlets import List, Unicode
 
-from autograder.course.directory import Course
 from autograder.course.final import NOT_SUBMITTED, Final
-from autograder.course.locks import CourseInUse
 from autograder.files import write_atomically
+from autograder.gradebook.masters import read_masters
 from autograder.lms.spreadsheet import as_csv, as_text
-from autograder.notebooks.records import Notebook
-from autograder.tasks.catalog import Catalog
+from autograder.notebooks.records import Handout, Notebook
 from autograder.text import printable
-from autograder.workflows.copies import publish, publish_student
+from autograder.workflows.session import CourseSession, open_course
 
 _COLUMNS = (
     "assignment,duedate,timestamp,student_id,last_name,first_name,email,"
@@ -25,22 +31,23 @@ _COLUMNS = (
 )
 
 
-def _open(root: str, log: Any) -> Any:
-    return Course.open(Path(root), Catalog.read().task_ids(), lambda t: log.warning(printable(t)))
+def _open(root: str, log: Any) -> AbstractContextManager[CourseSession]:
+    return open_course(Path(root), None, lambda text: log.warning(printable(text)))
 
 
 class Export(ExportPlugin):
     """nbgrader's own rows and columns, with three differences.
 
-    Late penalties follow course.toml and later manual grades, a score that is refused or waits for
-    review is blank, and fields are quoted.
+    Late penalties follow course.toml and later manual grades, a score that is refused or held
+    back is blank, and fields are quoted.
     """
 
     def export(self, gradebook: api.Gradebook) -> None:
         students = {row.id: (row.last_name, row.first_name) for row in gradebook.students}
         gradebook.db.remove()  # Or its reading would keep us from writing.
-        with _open(self.parent.coursedir.root, self.log) as course:
-            finals = filter(self._is_chosen, publish(course))
+        with _open(self.parent.coursedir.root, self.log) as session:
+            session.write_copies()
+            finals = filter(self._is_chosen, session.course.finals(session.course.everyone()))
         rows = [self._row(final, students.get(final.student, ("", ""))) for final in finals]
         destination = Path(self.to or "grades.csv")
         self.log.info("Exporting grades to %s", destination)
@@ -76,9 +83,61 @@ class Refresh(NbGraderPreprocessor):
     def preprocess(self, nb: Notebook, resources: Any) -> tuple[Notebook, Any]:
         about = resources["nbgrader"]
         key = about["student"], about["assignment"]
-        # A command that has the course keeps it up to date itself.
-        with suppress(CourseInUse), _open(self.config.CourseDirectory.root, self.log) as course:
-            publish_student(course, course.finals([key])[0])
-            if (path := course.layout.autograded(*key) / f"{about['notebook']}.ipynb").exists():
-                nb = nbformat.read(path, as_version=4)
-        return nb, resources
+        with _open(self.config.CourseDirectory.root, self.log) as session:
+            session.write_copies([key])
+            path = session.nbgrader().sources.layout.autograded(key) / f"{about['notebook']}.ipynb"
+        return nbformat.read(path, as_version=4) if path.exists() else nb, resources
+
+
+class ContainedAutograde(NotebookExporter):
+    """Hands the work of `nbgrader autograde` to `autograder grade`, and leaves nbgrader none.
+
+    nbgrader makes its exporter after it has found the submissions, and before it changes anything.
+    """
+
+    uncontained = List(
+        Unicode(), help="Assignments that nbgrader may run itself, with all your rights."
+    ).tag(config=True)
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        converter: Any = self.parent
+        found = {
+            folder: converter.init_single_notebook_resources(notebooks[0])["nbgrader"]
+            for folder, notebooks in converter.assignments.items()
+        }
+        ours = {
+            f: about for f, about in found.items() if about["assignment"] not in self.uncontained
+        }
+        for assignment in sorted({about["assignment"] for about in ours.values()}):
+            students = {a["student"] for a in ours.values() if a["assignment"] == assignment}
+            self._grade(assignment, students)
+        converter.assignments = {f: n for f, n in converter.assignments.items() if f not in ours}
+
+    def _grade(self, assignment: str, students: set[str]) -> None:
+        converter: Any = self.parent
+        root, log = converter.coursedir.root, converter.log
+        with _open(root, log) as session:
+            sources = session.nbgrader().sources
+            masters = read_masters(sources.layout, assignment, autotests=False)
+            language = Handout(
+                assignment, {n: own.full for n, own in masters.items()}
+            ).other_language
+            private = session.course.facts.of(assignment).description.hidden_cases
+        if language:
+            log.error(
+                f"{assignment} is in {language}, which the contained grader can't run. To let its "
+                "students' code run with all your rights, and read the solutions, add this line to "
+                f"nbgrader_config.py: c.ContainedAutograde.uncontained = [{assignment!r}]"
+            )
+            raise NbGraderException(assignment)
+        source = sources.layout.all_submitted
+        source = source / students.pop() if len(students) == 1 else source
+        options = ["--course", root, "--assignment", assignment]
+        options += ["--solutions", str(Path(private).parent)] if private else []
+        options += ["--force"] if converter.force else []
+        command = [sys.executable, "-P", "-m", "autograder", "grade", str(source), *options]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        (log.error if done.returncode else log.info)(f"{done.stderr}{done.stdout}")
+        if done.returncode:
+            raise NbGraderException(assignment)

@@ -1,55 +1,58 @@
-"""The course's assignments: their notebooks in source/ and release/, and their gradebook rows."""
+"""The course's assignments in source/ and release/, and the grading of ordinary ones."""
 
-from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
 from nbgrader import preprocessors, utils
-from sqlalchemy.orm import Session
 
-from autograder.course import replaced
-from autograder.course.layout import Layout
+from autograder.course.directory import Course, Outputs
+from autograder.course.grading import AssignmentGrader, Pending, by_code_cell
+from autograder.course.history import History
+from autograder.course.store import replace_file
 from autograder.errors import InputError, Say
-from autograder.gradebook import assignments, ordinary
+from autograder.gradebook import ordinary
+from autograder.gradebook.layout import Layout
 from autograder.gradebook.masters import is_timed, read_masters
+from autograder.notebooks.reading import read_notebook
 from autograder.notebooks.records import Handout, Master, Notebook
 from autograder.notebooks.restore import restore
+from autograder.results import TaskResult
+from autograder.runners.jobs import Graded, Job
+from autograder.runners.options import RunnerOptions
 from autograder.tasks.plans import AssignmentPlan
-from autograder.trees import digest
+from autograder.trees import digest, read_files
 
 
 class Sources:
-    def __init__(
-        self, layout: Layout, transaction: Callable[[], AbstractContextManager[Session]]
-    ) -> None:
-        self._layout, self._transaction = layout, transaction
-        self._masters: dict[str, dict[str, Master]] = {}
-        self._described: set[str] = set()
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self._masters: dict[str, tuple[object, dict[str, Master]]] = {}
 
     @property
     def cell_timeout(self) -> int | None:
         """The seconds that nbgrader's configuration allows a cell of an ordinary assignment."""
-        timeout = preprocessors.Execute(config=self._layout.config).timeout
+        timeout = preprocessors.Execute(config=self.layout.config).timeout
         return timeout if timeout and timeout > 0 else None
 
     def install(self, plan: AssignmentPlan, beside: Mapping[str, bytes]) -> None:
-        """Puts a timed assignment into the gradebook, source/ and release/, with its files."""
-        self._describe(plan.id, {plan.id: Master(plan.release, plan.release)})
+        """Puts a timed assignment into source/ and release/, with its files."""
         for folder, notebook in (
-            (self._layout.source(plan.id), plan.source),
-            (self._layout.release(plan.id), plan.release),
+            (self.layout.source(plan.id), plan.source),
+            (self.layout.release(plan.id), plan.release),
         ):
             own = {f"{plan.id}.ipynb": f"{nbformat.writes(notebook)}\n".encode()}
             for name, content in {**beside, **own}.items():
-                replaced.replace(self._layout.root, folder / name, content)
+                replace_file(self.layout.root, folder / name, content)
 
     def ordinary_handouts(self, exclude: Collection[str], say: Say) -> list[Handout]:
-        """The assignments with plain test cells. Each enters the gradebook on its first use."""
+        """The assignments with plain test cells."""
         handouts = []
-        for name in sorted(set(self._layout.source_assignments()) - set(exclude)):
+        for name in sorted(set(self.layout.source_assignments()) - set(exclude)):
             try:
-                masters = read_masters(self._layout, name, autotests=False)
+                masters = read_masters(self.layout, name, autotests=False)
             except InputError as error:
                 say(str(error))
                 continue
@@ -60,34 +63,52 @@ class Sources:
                 handouts.append(Handout(name, notebooks))
         return handouts
 
-    def masters(self, assignment: str) -> dict[str, Master]:
-        """By notebook. The first call also brings the gradebook into line with them."""
-        if assignment not in self._described:
-            self._describe(assignment, self.read(assignment))
-        return self._masters[assignment]
-
     def read(self, assignment: str) -> dict[str, Master]:
-        if not (masters := self._masters.get(assignment) or read_masters(self._layout, assignment)):
-            raise InputError(f"{self._layout.source(assignment)} holds no notebook.")
-        self._masters[assignment] = masters
+        """By notebook. They are read again only when their files have changed."""
+        paths = sorted(self.layout.source(assignment).glob("*.ipynb"))
+        stamps = [(path, path.stat().st_mtime_ns) for path in paths]
+        if self._masters.get(assignment, (None,))[0] != stamps:
+            self._masters[assignment] = stamps, read_masters(self.layout, assignment)
+        if not (masters := self._masters[assignment][1]):
+            raise InputError(f"{self.layout.source(assignment)} holds no notebook.")
         return masters
+
+    def given(self, assignment: str) -> tuple[list[Notebook], list[str]]:
+        """What students were given: every version of the handout, and the code beside it."""
+        layout, release = self.layout, self.layout.release(assignment)
+        masters = read_masters(layout, assignment, autotests=False)
+        if not masters:
+            raise InputError(
+                f"{layout.source(assignment)} holds no notebook, so the starter is not known."
+            )
+        handouts, paths = (
+            [master.release for master in masters.values()],
+            list(release.glob("*.ipynb")),
+        )
+        if release.is_relative_to(layout.root):
+            paths += (layout.root / "replaced" / release.relative_to(layout.root)).glob("*.ipynb")
+        for path in paths:
+            with suppress(InputError):
+                handouts.append(read_notebook(path)[0])
+        modules = sorted(layout.source(assignment).rglob("*.py"))
+        return handouts, [path.read_text(encoding="utf-8", errors="replace") for path in modules]
 
     def restored(self, assignment: str, submitted: Mapping[str, Notebook]) -> dict[str, Notebook]:
         """The assignment's notebooks with the student's answers, and the tests put back."""
         found = {}
         for name, master in self.read(assignment).items():
             if not is_timed(master.full):
-                found[name] = ordinary.prepare(submitted.get(name), master, self._layout.config)
+                found[name] = ordinary.prepare(submitted.get(name), master, self.layout.config)
             elif name in submitted:
                 found[name] = restore(submitted[name], master, keep_edits=True)
         return found
 
     def support_files(self, assignment: str, handed_in: Mapping[str, Path]) -> dict[str, Path]:
         """What lies beside the notebooks as they run: the student's files under the source's."""
-        source = self._layout.source(assignment)
-        found = utils.find_all_files(str(source), [*self._layout.nbgrader.ignore, "*.ipynb"])
+        source = self.layout.source(assignment)
+        found = utils.find_all_files(str(source), [*self.layout.nbgrader.ignore, "*.ipynb"])
         given = {Path(file).relative_to(source).as_posix(): Path(file) for file in found}
-        editable = self._layout.config.Autograde.get("exclude_overwriting", {}).get(assignment, ())
+        editable = self.layout.config.Autograde.get("exclude_overwriting", {}).get(assignment, ())
         own = {
             name: path for name, path in handed_in.items() if name in editable or name not in given
         }
@@ -99,20 +120,45 @@ class Sources:
         """Changes with all in an ordinary assignment's source that can change a result."""
         cells = [
             (name, _without_comments(cell.source), utils.is_grade(cell) and _stakes(cell))
-            for name, master in self.masters(assignment).items()
+            for name, master in self.read(assignment).items()
             for cell in master.full.cells
             if cell.cell_type == "code" or utils.is_grade(cell)
         ]
         files = sorted(self.support_files(assignment, {}).items())
-        ignoring = preprocessors.IgnorePattern(config=self._layout.config)
+        ignoring = preprocessors.IgnorePattern(config=self.layout.config)
         contents = [(name, digest(path.read_bytes())) for name, path in files]
         return digest(cells, contents, ignoring.enabled and ignoring.pattern)
 
-    def _describe(self, assignment: str, masters: dict[str, Master]) -> None:
-        with self._transaction() as session:
-            assignments.describe(session, self._layout.nbgrader.course_id, assignment, masters)
-        self._masters[assignment] = masters
-        self._described.add(assignment)
+
+class OrdinaryGrader(AssignmentGrader):
+    """For an assignment with plain nbgrader test cells. The course must have described it."""
+
+    def __init__(
+        self, course: Course, options: RunnerOptions, sources: Sources, assignment: str
+    ) -> None:
+        super().__init__(course, assignment, options, sources.cell_timeout)
+        self._sources = sources
+
+    def _masters(self) -> Mapping[str, Master]:
+        return self._sources.read(self.assignment)
+
+    def _job(
+        self, history: History, number: int, notebooks: Mapping[str, Notebook], ids: Collection[str]
+    ) -> tuple[Job, tuple[str, ...]]:
+        restored = self._sources.restored(self.assignment, notebooks)
+        files = self._sources.support_files(self.assignment, self._course.files(history, number))
+        return replace(self._blank_job, notebooks=restored, files=read_files(files)), ()
+
+    def _outputs(self, pending: Pending, graded: Graded) -> Outputs:
+        notebooks = pending.job.notebooks.items()
+        return {name: by_code_cell(own, graded.outputs.get(name, {})) for name, own in notebooks}
+
+    def _tasks(self, pending: Pending, graded: Graded) -> tuple[TaskResult, ...]:
+        if graded.fault:
+            return ()
+        outputs, notebooks = self._outputs(pending, graded), pending.job.notebooks.items()
+        executed = {name: ordinary.with_outputs(own, outputs[name]) for name, own in notebooks}
+        return ordinary.score_ordinary(executed)
 
 
 def _stakes(cell: Notebook) -> tuple[str, float]:

@@ -60,7 +60,7 @@ def read_roster(path: Path) -> tuple[list[Member], tuple[str, ...]]:
 
 def enrol(course: Course, members: Sequence[Member]) -> list[Member]:
     """Adds them to the gradebook, and gives each the id by which the course already knows them."""
-    roll = course.roll(course.histories())
+    roll = course.roll()
     known = [roll.recognise(member) for member in members]
     names = Counter(spelling for member in members for spelling in name_spellings(member.name))
     enrolled: dict[str, Member] = {}

@@ -1,25 +1,25 @@
 """Which of an LMS's columns an assignment belongs to: by its title, or as `--column` once said."""
 
-import json
 import re
 from collections.abc import Mapping
 
-from autograder.course.layout import Layout
-from autograder.files import write_if_changed
+from autograder.course.directory import Course
+from autograder.course.entries import ALL, LmsColumn
 
 
-def remembered(layout: Layout, lms: str) -> dict[str, str]:
+def remembered(course: Course, lms: str) -> dict[str, str]:
     """By assignment, the whole heading."""
-    path = layout.bookkeeping / f"{lms}-columns.json"
-    return json.loads(path.read_bytes()) if path.exists() else {}
+    assignments = course.facts.assignments.items()
+    return {name: own.columns[lms] for name, own in assignments if own.columns.get(lms)}
 
 
-def remember(layout: Layout, lms: str, headings: Mapping[str, str]) -> None:
-    kept = remembered(layout, lms)
-    if lms == "canvas":  # It has one column for each assignment. Moodle has one file for each.
-        taken = dict(enumerate(headings.values()))
-        kept = {name: own for name, own in kept.items() if not still_there(own, taken)}
-    write_if_changed(layout.bookkeeping / f"{lms}-columns.json", json.dumps({**kept, **headings}))
+def remember(course: Course, lms: str, headings: Mapping[str, str]) -> None:
+    kept, taken = remembered(course, lms), dict(enumerate(headings.values()))
+    # Canvas has one column for each assignment. Moodle has one file for each.
+    freed = {name: "" for name, own in kept.items() if lms == "canvas" and still_there(own, taken)}
+    for name, heading in {**freed, **headings}.items():
+        if heading != kept.get(name):
+            course.add((ALL, name), LmsColumn(lms, heading))
 
 
 def still_there(heading: str, candidates: Mapping[int, str]) -> list[int]:

@@ -8,12 +8,11 @@ from datetime import datetime
 
 from autograder.course.attempts import Attempt, Submission
 from autograder.course.directory import Course
-from autograder.course.history import History, Received
+from autograder.course.entries import HandedIn, Key, Received
+from autograder.course.history import History
 from autograder.course.names import is_team, names_differ
 from autograder.course.people import Member, Roll
-from autograder.course.scores import Key
 from autograder.errors import InputError
-from autograder.gradebook.submitted import redate
 from autograder.lms import columns
 from autograder.lms.matching import identifier
 from autograder.lms.times import Row, Times
@@ -48,13 +47,13 @@ def apply_times(
     """`found` are the numbers of the download's attempts. The scores follow at the next look."""
     downloads: dict[str, dict[str, list[_Undated]]] = defaultdict(lambda: defaultdict(list))
     for key, numbers in found.items():
-        history = course.store.history(*key)
+        history = course.history(*key)
         for own in map(history.find, sorted(set(numbers))):
-            if key[1] and (not own.attempt.submitted_at or own.number in history.decisions.times):
+            if key[1] and (not own.attempt.submitted_at or own.number in history.times):
                 downloads[own.attempt.slot or key[1]][key[0]].append(_Undated(history, own))
     if not downloads:
         course.say(f"Warning: {times.path} was not used, as every attempt has a time of its own.")
-    roll = course.roll(course.histories())
+    roll = course.roll()
     for assignment, students in downloads.items():
         rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
         for row in _rows_of(course, times, assignment, is_named=assignment == only):
@@ -79,9 +78,9 @@ def _rows_of(course: Course, times: Times, assignment: str, is_named: bool) -> l
     rows = [row for row in times.rows if row.time]
     if not (titles := dict(enumerate(sorted({row.assignment for row in rows} - {""})))):
         return rows
-    heading = columns.remembered(course.layout, "canvas").get(assignment, "")
+    heading = columns.remembered(course, "canvas").get(assignment, "")
     fits = (heading and columns.still_there(heading, titles)) or columns.fitting(assignment, titles)
-    if is_named and len(titles) == 1 and titles[0] not in course.assignments:
+    if is_named and len(titles) == 1 and titles[0] not in course.facts.settings_text.known:
         fits = [0]
     if len(fits) != 1:
         course.say(
@@ -153,7 +152,10 @@ def _date(course: Course, times: Times, rows: Sequence[Row], students: _Class, s
         if doubt and not file:
             return f"{doubt}. Download the files and the table again, or add a column `file`"
     for own in last:
-        _store(course, own, time)
+        if own.history.times.get(own.received.number) != time:
+            course.decide(
+                own.history.key, [HandedIn(own.received.number, time)], str(times.path), None
+            )
     return ""
 
 
@@ -195,13 +197,3 @@ def _against_mark(
     if attempt.marked_late and due and not is_late and any(on_time):
         return f"it is before the due date, but Canvas marked {attempt.file} as late"
     return ""
-
-
-def _store(course: Course, own: _Undated, time: datetime) -> None:
-    key, number = (own.history.student, own.history.assignment), own.received.number
-    history = course.store.history(*key)
-    if history.decisions.times.get(number) == time:
-        return
-    redate(course.layout, history, number, time, course.store.shown(history).attempt)
-    times = {**history.decisions.times, number: time}
-    course.store.decide(history, replace(history.decisions, times=times))

@@ -10,7 +10,7 @@ from autograder.course.names import name_words
 from autograder.errors import InputError
 from autograder.lms.matching import match_all, moodle_number
 from autograder.lms.sheets import Filled, Sheet
-from autograder.pages.student import student_report
+from autograder.pages.reports import student_report
 from autograder.trees import zipped
 
 FORMATS = ("canvas-feedback", "moodle-feedback")

@@ -33,9 +33,7 @@ def gradescope_zip(
         "run_autograder": run.replace("@OPTIONS@", "" if containment else " --no-containment"),
     }
     files = {
-        SETTINGS_FILE: (course.path / SETTINGS_FILE).read_bytes(),
-        # The settings may name assignments that the ZIP doesn't hold.
-        "assignments.json": json.dumps(course.assignments).encode(),
+        SETTINGS_FILE: _task_settings(course, folder.id).encode(),
         **{f"package/{name}": content for name, content in package.items()},
         **{f"solutions/{folder.id}/{name}": content for name, content in private.items()},
     }
@@ -52,3 +50,13 @@ def gradescope_zip(
     except OSError as error:
         raise InputError(f"Cannot write {out}: {error}.") from error
     return out
+
+
+def _task_settings(course: Course, assignment: str) -> str:
+    """The course's points and targets for one assignment. Dates are Gradescope's own business."""
+    lines = [
+        f"assignments.{json.dumps(assignment)}.tasks.{json.dumps(task)}.{key} = {json.dumps(value)}"
+        for task, changes in course.settings.of(assignment).task_changes().items()
+        for key, value in changes.items()
+    ]
+    return "\n".join(["# Written by `autograder export`.", *lines, ""])

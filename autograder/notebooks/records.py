@@ -21,6 +21,13 @@ class Handout:
     defines: Mapping[str, str] = field(default_factory=dict)
     """Task id -> the name that its answer defines. Empty for an ordinary nbgrader assignment."""
 
+    @property
+    def other_language(self) -> str:
+        """Its language, if that is one that this grader can't run. Empty for Python."""
+        kernels = (own.metadata.get("kernelspec", {}) for own in self.notebooks.values())
+        languages = (kernel.get("language") or "python" for kernel in kernels)
+        return next((language for language in languages if language.lower() != "python"), "")
+
 
 @dataclass(frozen=True)
 class Master:

@@ -14,8 +14,6 @@ class Work:
     """Without statements that define nothing, such as a `print`. Empty for a blank handout."""
     size: int
     """How many cells hold answers."""
-    written: tuple[str, ...] = ()
-    """The answered cells that a person grades, each as `notebook/cell`."""
 
 
 def work_in(notebook: Notebook, handout: Handout, name: str) -> Work:
@@ -25,9 +23,6 @@ def work_in(notebook: Notebook, handout: Handout, name: str) -> Work:
         s.shape for c in original if c.cell_type == "code" for s in statements(c.source) or ()
     }
     questions = {grade_id(c) for c in original if c.metadata.get("nbgrader", {}).get("solution")}
-    by_hand = {grade_id(c) for c in original if c.metadata.get("nbgrader", {}).get("grade")}
-    by_hand &= questions
-    written = []
     everything: list[object] = []
     answers: list[object] = []
     for cell in notebook.cells:
@@ -38,14 +33,10 @@ def work_in(notebook: Notebook, handout: Handout, name: str) -> Work:
         )
         if not text or text in given:
             continue
-        if grade_id(cell) in by_hand:
-            written.append(f"{name}/{grade_id(cell)}")
         if not handout.defines or not is_code or (found := statements(text)) is None:
             # New prose in a timed assignment may be a later handout's wording, and no answer.
             if is_code or not handout.defines or grade_id(cell) in questions:
                 answers.append(text)
         elif own := [s.shape for s in found if s.shape not in given_code and bound_by(s.node)]:
             answers.append(own)
-    return Work(
-        digest(everything), digest(answers) if answers else "", len(answers), tuple(written)
-    )
+    return Work(digest(everything), digest(answers) if answers else "", len(answers))

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from autograder.results import SET_BY_HAND, SpeedResult, TaskResult, Verdict
 from autograder.text import duration
 
-if TYPE_CHECKING:  # A student's check uses this module, and must not need nbgrader.
-    from autograder.course.final import Final, Mark
+if TYPE_CHECKING:  # A student's check uses this module, and needs no course.
+    from autograder.course.final import Final
+    from autograder.course.marks import Mark
 
 
 class Outcome(StrEnum):
@@ -128,7 +129,11 @@ def parts(final: "Final") -> Iterator[tuple[str, "Mark"]]:
     tasks = [task for task in final.tasks if task.id in marks]
     yield from ((task.title or task.id, marks[task.id]) for task in tasks)
     listed = {task.id for task in tasks}
-    yield from ((mark.cell, mark) for mark in final.marks.cells if mark.task not in listed)
+    yield from (
+        (mark.cell or "The whole assignment", mark)
+        for mark in final.marks.cells
+        if mark.task not in listed
+    )
 
 
 def scored(mark: "Mark") -> str:
@@ -144,3 +149,10 @@ def lateness(final: "Final") -> str:
     days, share = final.lateness.days, final.deadline.share_per_day
     late = f"{days} day{'' if days == 1 else 's'} late"
     return f"{late}, at {100 * share:g}% a day" if share else late
+
+
+def state(final: "Final") -> str:
+    """A few words for a table."""
+    if final.is_waiting:
+        return "waiting to be graded"
+    return "answers to read" if final.is_only_unread else final.status.replace("_", " ")

@@ -1,9 +1,7 @@
-"""A digest of what a task does, which moving, renaming or rewording its code leaves as it is."""
+"""A digest of what a task does, which moving or renaming its code leaves as it is."""
 
 import ast
-import re
 from collections.abc import Iterator
-from typing import Any
 
 from autograder.notebooks.sameness import Global, bound_by, code_shape, shape
 from autograder.tasks.catalog import MODULE, PublicCode
@@ -17,14 +15,16 @@ _NOT_BEHAVIOUR = {
     **dict.fromkeys(["Close", "Same", "Holds", "Mismatch"], frozenset({"what"})),
 }
 _DEFINING = (ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign)
-_SENTENCE = re.compile(r"[A-Z`].* .*[.?!]", re.DOTALL)
 
 
-class _WithoutWords(ast.NodeTransformer):
-    """Also joins a module of the folder to its names: `helpers.f` becomes `f`."""
+class WithoutMessages(ast.NodeTransformer):
+    """Drops the declared hints, titles and messages. Any other text may be data, so it stays.
+
+    It also joins a module of the folder to its names: `helpers.f` becomes `f`.
+    """
 
     def __init__(self, modules: set[str]) -> None:
-        self._modules, self._in_return = modules, False
+        self._modules = modules
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         dropped = _NOT_BEHAVIOUR.get(ast.unparse(node.func).rpartition(".")[2], ())
@@ -40,31 +40,19 @@ class _WithoutWords(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Raise(self, node: ast.Raise) -> ast.AST:
-        if isinstance(node.exc, ast.Call):
-            node.exc.args = []
-        return node
-
-    def visit_Return(self, node: ast.Return) -> ast.AST:
-        """A sentence that a function returns is an objection, for the student to read."""
-        self._in_return = True
-        self.generic_visit(node)
-        self._in_return = False
-        return node
-
-    def visit_JoinedStr(self, node: Any) -> ast.AST:
-        parts = getattr(node, "values", [node])
-        text = "".join(str(p.value) if isinstance(p, ast.Constant) else "X" for p in parts)
-        return ast.Constant("") if self._in_return and _SENTENCE.fullmatch(text) else node
-
-    visit_Constant = visit_JoinedStr
+        """The text of a `BrokenContract` is a message too."""
+        call = node.exc
+        if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("BrokenContract"):
+            call.args = []
+        return self.generic_visit(node)
 
 
-def behaviour(code: PublicCode, task_id: str) -> str:
+def behaviour(code: PublicCode, task_id: str, cleaning: type[WithoutMessages]) -> str:
     """Covers the statement that names the task, all that it refers to, and the data files."""
     modules = _imported(code)
     body = [node for tree in modules.values() for node in tree.body]
     imports = dict(pair for node in body for pair in _imports(node))
-    cleaner = _WithoutWords({name for name in imports if f"{imports[name][1:]}.py" in modules})
+    cleaner = cleaning({name for name in imports if f"{imports[name][1:]}.py" in modules})
     body = [cleaner.visit(node) for node in body if not _is_text(node) and not [*_imports(node)]]
     roots = [node for node in body if _declares(node, task_id)]
     # Any other kind of statement may change what it doesn't bind.

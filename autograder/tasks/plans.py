@@ -9,7 +9,7 @@ from autograder.notebooks.program import Program, program_of
 from autograder.notebooks.records import Handout, Notebook, grade_id, is_setup
 from autograder.notebooks.release import release_notebook
 from autograder.notebooks.sameness import code_shape
-from autograder.tasks.behaviour import behaviour
+from autograder.tasks.behaviour import WithoutMessages, behaviour
 from autograder.tasks.catalog import Folder, PublicCode
 from autograder.tasks.notebooks import Changes, handout, source_notebook
 from autograder.tasks.solutions import hidden_cases
@@ -83,7 +83,12 @@ class AssignmentPlan:
         return {plan.id: plan for plan in self.tasks}[id]
 
 
-def plan_assignment(folder: Folder, changes: Changes | None = None) -> AssignmentPlan:
+def plan_assignment(
+    folder: Folder,
+    changes: Changes | None = None,
+    cleaning: type[WithoutMessages] = WithoutMessages,
+) -> AssignmentPlan:
+    """`cleaning` says which text of the tasks' code can't change a result."""
     changes = changes or {}
     source = source_notebook(folder, changes)
     release = release_notebook(source)
@@ -102,7 +107,7 @@ def plan_assignment(folder: Folder, changes: Changes | None = None) -> Assignmen
                 tuple(hidden.get(task.id, ())),
                 starter.up_to(task.id),
                 reference.up_to(task.id),
-                digest(behaviour(code, task.id), own),
+                digest(behaviour(code, task.id, cleaning), own),
             )
         )
     return AssignmentPlan(source, released, code, tuple(tasks))

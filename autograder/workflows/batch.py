@@ -1,72 +1,80 @@
-"""A class -> results: store the attempts, grade what needs it, and publish each student's score."""
+"""A class's run: store the attempts, grade what needs it, and write each student's copies."""
 
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from autograder.course.directory import LOG_FILE, Course
+from autograder.course.entries import Key
 from autograder.course.final import Final
-from autograder.course.grading import OrdinaryWork, Pending, TimedWork, Work
-from autograder.course.scores import Key
+from autograder.course.grading import AssignmentGrader, Pending
 from autograder.errors import InputError, Say
 from autograder.results import Runner
 from autograder.runners.devices import DeviceLock
 from autograder.runners.jobs import Graded
 from autograder.runners.pool import Runners
 from autograder.tasks.catalog import Catalog, private_folders
-from autograder.workflows.copies import publish, publish_student
+from autograder.workflows.backup import find_damage
+from autograder.workflows.copies import class_report_path, warn_of_unused_extensions
 from autograder.workflows.intake import Wanted, stored_work, take_in
 from autograder.workflows.orders import Order
 from autograder.workflows.running import outcome, runners_for
+from autograder.workflows.session import LOG_FILE, CourseSession, alone, open_course
 
 Progress = Callable[[Final, int, int, bool], None]
 """Gets each student's score, its number, the number of all, and whether all was there already."""
 
 
 class _Batch:
+    """One student's attempts run one after another, so that a later one can share a result."""
+
     def __init__(
-        self, course: Course, works: dict[str, Work], runners: Runners, start: datetime
+        self, session: CourseSession, graders: dict[str, AssignmentGrader], runners: Runners
     ) -> None:
-        self._course, self._works, self._runners = course, works, runners
-        self._start = start
+        self._session, self._graders, self._runners = session, graders, runners
         self._turns = DeviceLock("cpu")
         """Reading and storing take turns too, since they would disturb a timing on this host."""
-        self._running: dict[Future[Graded], Pending] = {}
-        self._open: Counter[Key] = Counter()
+        self._running: dict[Future[Graded], tuple[Pending, Iterator[Pending]]] = {}
         self._runners_seen: set[str] = set()
 
-    def finals(self, wanted: Wanted) -> Iterator[tuple[Final, bool]]:
+    def finished(self, wanted: Wanted) -> Iterator[Key]:
         # One assignment after another, so that its baselines stay warm.
         for key in sorted(wanted, key=lambda key: key[::-1]):
-            with self._turns.shared():
-                work, history = self._works.get(key[1]), self._course.store.history(*key)
-                pending = work.pending(history, forced=wanted[key]) if work else []
-            self._open[key] = len(pending)
-            if not pending:
-                is_new = any(own.found_at >= self._start for own in history.attempts)
-                yield self._published(key), bool(work) and not is_new
-            for each in pending:
-                # One more than can run, so that no runner waits, and memory stays flat.
+            # One more than can run, so that no runner waits, and memory stays flat.
+            if self._running:
                 yield from self._collect(until=self._runners.capacity())
-                self._running[self._runners.submit(each.job)] = each
+            yield from self._go_on(key, self._jobs(key, wanted[key]))
         yield from self._collect(until=0)
 
-    def _collect(self, until: int) -> Iterator[tuple[Final, bool]]:
+    def _jobs(self, key: Key, forced: Collection[int]) -> Iterator[Pending]:
+        if grader := self._graders.get(key[1]):
+            history = self._session.course.history(*key)
+            for number in sorted({*forced, *(r.number for r in grader.needing_a_result(history))}):
+                if number and (pending := grader.pending(key, number, number in forced)):
+                    yield pending
+
+    def _go_on(self, key: Key, jobs: Iterator[Pending]) -> Iterator[Key]:
+        with self._turns.shared():
+            pending = next(jobs, None)
+            if pending is None:
+                self._session.write_copies([key])
+        if pending:
+            self._running[self._runners.submit(pending.job)] = pending, jobs
+        else:
+            yield key
+
+    def _collect(self, until: int) -> Iterator[Key]:
         while len(self._running) > until:
             for future in wait(self._running, timeout=5, return_when=FIRST_COMPLETED).done:
-                pending = self._running.pop(future)
-                key = pending.history.student, pending.history.assignment
+                pending, later = self._running.pop(future)
+                key = pending.history.key
                 graded = outcome(future, key)
                 self._introduce(graded.runner)
                 with self._turns.shared():
-                    self._works[key[1]].store(pending, graded)
-                self._open[key] -= 1
-                if not self._open[key]:
-                    yield self._published(key), False
+                    self._graders[key[1]].store(pending, graded)
+                yield from self._go_on(key, later)
             if self._running:
                 self._runners.capacity()  # It notices when all runners have gone.
 
@@ -76,75 +84,77 @@ class _Batch:
         line = f"Graded on {runner.host} ({runner.hardware}). Protection: {runner.containment}."
         if line not in self._runners_seen:
             self._runners_seen.add(line)
-            self._course.say(line)
-
-    def _published(self, key: Key) -> Final:
-        with self._turns.shared():
-            (final,) = self._course.finals([key], restore=True)
-            publish_student(self._course, final)
-            return final
+            self._session.course.say(line)
 
 
-def _works(
-    order: Order, course: Course, catalog: Catalog, assignments: set[str]
-) -> tuple[dict[str, Work], list[InputError]]:
+def _graders(
+    order: Order, session: CourseSession, assignments: set[str]
+) -> tuple[dict[str, AssignmentGrader], list[InputError]]:
     """One assignment that can't be graded doesn't stop the others."""
-    works: dict[str, Work] = {}
-    errors = []
+    graders, errors = {}, []
     for id in sorted(assignments - {""}):
         try:
-            if id in catalog.folders or id in catalog.problems:
-                works[id] = TimedWork(course, order, course.install(catalog.find(id)))
-            else:
-                works[id] = OrdinaryWork(course, order, id)
+            graders[id] = session.grader(id, order.runners)
         except InputError as error:
             errors.append(error)
-    return works, errors
+    return graders, errors
 
 
-def _start_early(runners: Runners, catalog: Catalog, order: Order) -> None:
+def _start_early(runners: Runners, order: Order) -> None:
     """If only one framework can be needed, it is imported while the submissions are read."""
     own = [folder.name for folder in private_folders(order.solutions)]
-    folders = filter(
-        None, map(catalog.folders.get, [order.assignment] if order.assignment else own)
+    folders = map(
+        Catalog.read(order.solutions).folders.get, [order.assignment] if order.assignment else own
     )
-    frameworks = {task.runs_on for folder in folders for task in folder.assignment.tasks}
+    frameworks = {task.runs_on for folder in folders if folder for task in folder.assignment.tasks}
     if len(frameworks) == 1:
         with suppress(InputError):  # It may turn out not to be needed.
             runners.expect(frameworks.pop())
 
 
 def grade_class(order: Order, say: Say, progress: Progress) -> list[Final]:
-    """The final score of each student and assignment that `order` covers."""
+    """Returns the final score of each student and assignment that `order` covers."""
     if not (source := order.submissions or order.course).exists():
         raise InputError(f"{source} does not exist.")
-    catalog, start = Catalog.read(order.solutions), datetime.now(UTC)
+    start = datetime.now(UTC)
     with ExitStack() as stack:
         workspace = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="autograder-")))
         runners = stack.enter_context(runners_for(order, workspace, say))
-        _start_early(runners, catalog, order)
-        course = stack.enter_context(Course.open(order.course, catalog.task_ids(), say))
-        wanted = (take_in if order.submissions else stored_work)(order, course, catalog, workspace)
-        works, errors = _works(order, course, catalog, {id for _, id in wanted})
+        _start_early(runners, order)
+        session = stack.enter_context(
+            open_course(order.course, order.solutions, say, bool(order.submissions))
+        )
+        course = session.course
+        busy = f"Another autograder command is grading {course.path}. Wait for it, or stop it."
+        stack.enter_context(alone(course.path, "grading", busy))
+        wanted = (take_in if order.submissions else stored_work)(order, session, workspace)
+        graders, errors = _graders(order, session, {id for _, id in wanted})
         if order.submissions:  # What has changed has changed for the rest of the class too.
-            others = (h for h in course.histories() if h.assignment in works)
-            stale = [
-                h
-                for h in others
-                if (h.student, h.assignment) not in wanted and works[h.assignment].pending(h, ())
-            ]
-            wanted = {**wanted, **{(h.student, h.assignment): () for h in stale}}
-        batch = _Batch(course, works, runners, start)
-        for number, (final, unchanged) in enumerate(batch.finals(wanted), 1):
-            progress(final, number, len(wanted), unchanged)
-        finals = [final for final in publish(course) if (final.student, final.assignment) in wanted]
-        tasks = [task for final in finals for task in final.tasks]
-        notes = {(task.id, task.speed.note) for task in tasks if task.speed and task.speed.note}
-        log = f"See {course.path / LOG_FILE}."
-        faults = {(t.id, f"{t.private_detail} {log}") for t in tasks if t.failure == "grader"}
-        for id, note in sorted(notes | faults):
-            course.say(f"{id}: {note}")
+            stale = (history.key for own in graders.values() for history, _ in own.unfinished())
+            wanted = {**dict.fromkeys(stale, ()), **wanted}
+        for number, key in enumerate(_Batch(session, graders, runners).finished(wanted), 1):
+            entries = course.history(*key).entries
+            is_new = any(e.kind in ("attempt", "result") and e.time >= start for e in entries)
+            progress(course.final(key), number, len(wanted), key[1] in graders and not is_new)
+        for text in find_damage(course):
+            course.say(f"Warning: {text}")
+        session.write_copies()
+        for id in graders:
+            warn_of_unused_extensions(course, id)
+        shown = [key for key in wanted if key[1] or key in course.everyone("")]
+        finals = [course.final(key) for key in sorted(shown, key=lambda key: key[::-1])]
+        _tell_notes(session, finals)
         if errors:
             raise InputError(" ".join(map(str, errors)))
-        say(f"Reports: {course.layout.class_report()}, which links to each student's page.")
+        say(f"Reports: {class_report_path(course.path)}, which links to each student's page.")
     return finals
+
+
+def _tell_notes(session: CourseSession, finals: list[Final]) -> None:
+    """Tells of each changed target, and of each fault of the grader, once."""
+    tasks = [task for final in finals for task in final.tasks]
+    notes = {(task.id, task.speed.note) for task in tasks if task.speed and task.speed.note}
+    log = f"See {session.course.path / LOG_FILE}."
+    faults = {(t.id, f"{t.private_detail} {log}") for t in tasks if t.failure == "grader"}
+    for id, note in sorted(notes | faults):
+        session.course.say(f"{id}: {note}")

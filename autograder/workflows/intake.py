@@ -1,98 +1,121 @@
 """From what `grade` or `regrade` was given to attempts in the course's history."""
 
+import getpass
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from autograder.course.attempts import Submission
 from autograder.course.directory import Course
+from autograder.course.entries import IN_PLACE, Key, Pick, StockScores
 from autograder.course.history import History
 from autograder.course.names import student_id
 from autograder.course.people import Roll
 from autograder.course.receiving import receive
-from autograder.course.scores import Key
 from autograder.errors import InputError
-from autograder.gradebook.submitted import IN_PLACE
 from autograder.lms.dating import apply_times, check_fit
 from autograder.lms.downloads.finding import find_submissions
 from autograder.lms.downloads.slots import trace
 from autograder.lms.times import read_times
 from autograder.notebooks.records import Handout
-from autograder.tasks.catalog import Catalog
 from autograder.tasks.notebooks import published_handout
 from autograder.workflows.orders import Order
+from autograder.workflows.session import CourseSession
 
 Wanted = Mapping[Key, Collection[int]]
 """Whose work to grade, each with the attempts that must run even if their results stand."""
 
 
-def take_in(order: Order, course: Course, catalog: Catalog, workspace: Path) -> Wanted:
+def take_in(order: Order, session: CourseSession, workspace: Path) -> Wanted:
     """Stores every attempt before any is graded, so that an interruption can't hide a student."""
     assert order.submissions
-    source, histories = order.submissions.resolve(), course.histories()
+    course, source = session.course, order.submissions.resolve()
+    histories = course.attempts_only()
     times = read_times(order.times, course.settings.time_zone, course.say) if order.times else None
-    if not (found := _find(order.submissions, order, course, catalog, workspace)):
+    found, left_alone = _find(order.submissions, order, session, histories, workspace)
+    if not found:
+        if left_alone:
+            return {}
         raise InputError(f"There is no submission in {order.submissions}.")
-    roll = course.roll(histories)
+    roll = Roll(course.facts.members.values(), histories)
     listed = [row.member for row in times.rows if row.member.participant] if times else []
     submissions = roll.owned(_with_owner(order, source, found, roll), listed)
     if times:
         check_fit(times, submissions)
-    in_place = source == course.path or source.is_relative_to(course.layout.all_submitted)
-    # Manual grades and new settings first, so that each change is told with its own reason.
-    keys = {(own.student, own.assignment) for own in submissions}
-    course.finals(sorted(keys & {(own.student, own.assignment) for own in histories}))
-    numbers = receive(course.store, submissions, IN_PLACE if in_place else str(source))
+    in_place = source == course.path or source.is_relative_to(_submitted_folder(session))
+    numbers = receive(course, submissions, IN_PLACE if in_place else str(source))
     if times:
         apply_times(course, times, numbers, order.assignment)
     if source.is_file() and len(submissions) == 1 and not in_place and not times:
         ((key, (number,)),) = numbers.items()
-        if any((h.student, h.assignment) == key and number in h.gradings for h in histories):
+        if any(own.key == key and number < own.next_number for own in histories):
             _settle_by_file(course, key, number)
+    for key in numbers:
+        _prefer_own_results(course, key)
     return {key: own if order.force else () for key, own in numbers.items()}
 
 
-def stored_work(order: Order, course: Course, catalog: Catalog, workspace: Path) -> Wanted:
+def stored_work(order: Order, session: CourseSession, workspace: Path) -> Wanted:
     """One student's, for an appeal: the attempt that counts runs again.
 
     The instructor may have repaired their notebook in submitted/, which makes a new attempt.
     """
-    roll = course.roll(course.histories())
-    student = roll.find(order.student or "") or order.student
-    if any(folder.name == student for folder in course.layout.all_submitted.glob("*")):
-        found = _find(course.layout.all_submitted, order, course, catalog, workspace)
-        receive(course.store, [own for own in found if own.student == student], IN_PLACE)
-    histories = course.histories_of(student or "", order.assignment)
-    return {(own.student, own.assignment): [_counts(course, own)] for own in histories}
+    course, submitted = session.course, _submitted_folder(session)
+    student = course.roll().find(order.student or "") or order.student
+    if any(folder.name == student for folder in submitted.glob("*")):
+        found, _ = _find(submitted, order, session, course.attempts_only(), workspace)
+        receive(course, [own for own in found if own.student == student], IN_PLACE)
+    histories = [course.history(*key) for key in course.keys_of(student or "", order.assignment)]
+    if not (own := [history for history in histories if history.attempts]):
+        raise InputError(f"{student} has no attempt that this grader can run.")
+    return {history.key: [_counts(course, history)] for history in own}
+
+
+def _submitted_folder(session: CourseSession) -> Path:
+    if session.copies:
+        return session.copies.sources.layout.all_submitted
+    return session.course.path / "submitted"
 
 
 def _counts(course: Course, history: History) -> int:
     last = history.attempts[-1]
     if not (last.attempt.refusal or history.grading(last.number)):
         return last.number
-    (final,) = course.finals([(history.student, history.assignment)])
-    return next(tried.received.number for tried in final.attempts if tried.counts)
+    return course.final(history.key).attempt
+
+
+def _prefer_own_results(course: Course, key: Key) -> None:
+    """Withdraws what `nbgrader autograde` gave for work that has a result of ours."""
+    history = course.history(*key)
+    if history.stock and history.gradings:
+        course.add(key, StockScores())
 
 
 def _find(
-    source: Path, order: Order, course: Course, catalog: Catalog, workspace: Path
-) -> list[Submission]:
-    if order.assignment in catalog.problems:
-        catalog.find(order.assignment)
+    source: Path, order: Order, session: CourseSession, known: Sequence[History], workspace: Path
+) -> tuple[list[Submission], set[str]]:
+    """With the assignments in `source` that this grader can't run, and so leaves alone."""
+    if order.assignment in session.catalog.problems:
+        session.catalog.find(order.assignment)
     earlier = {
         trace(a.lms_id, a.upload, a.holds or history.assignment): a.slot or history.assignment
-        for history in course.histories()
+        for history in known
         for a in (received.attempt for received in history.attempts)
     }
-    found = find_submissions(
-        source, _handouts(course, catalog), workspace, order.assignment, earlier
-    )
+    handouts = _handouts(session)
+    found = find_submissions(source, handouts, workspace, order.assignment, earlier)
     for message in found.skipped:
-        course.say(message)
-    return found.submissions
+        session.course.say(message)
+    present = {submission.assignment for submission in found.submissions}
+    skipped = {h.assignment: h.other_language for h in handouts if h.other_language}
+    for id in sorted(skipped.keys() & present):
+        session.course.say(f"Skipped {id}: it is in {skipped[id]}. Its scores stay as they are.")
+    own = [submission for submission in found.submissions if submission.assignment not in skipped]
+    return own, skipped.keys() & present
 
 
-def _handouts(course: Course, catalog: Catalog) -> list[Handout]:
+def _handouts(session: CourseSession) -> list[Handout]:
+    catalog, say = session.catalog, session.course.say
     handouts, problems = [], dict(catalog.problems)
     for id, folder in catalog.folders.items():
         try:
@@ -100,8 +123,10 @@ def _handouts(course: Course, catalog: Catalog) -> list[Handout]:
         except InputError as error:
             problems[id] = str(error)
     for id, problem in problems.items():
-        course.say(f"Warning: {id} can't be graded. {problem}")
-    return handouts + course.sources.ordinary_handouts({*catalog.folders, *problems}, course.say)
+        say(f"Warning: {id} can't be graded. {problem}")
+    if session.copies:
+        handouts += session.copies.sources.ordinary_handouts({*catalog.folders, *problems}, say)
+    return handouts
 
 
 def _with_owner(
@@ -122,7 +147,6 @@ def _with_owner(
 
 def _settle_by_file(course: Course, key: Key, number: int) -> None:
     """Grading one of several attempts alone answers an open question of which one counts."""
-    (final,) = course.finals([key])
-    if final.in_doubt:
-        course.pick(course.store.history(*key), number)
+    if course.final(key).in_doubt:
+        final = course.decide(key, [Pick(number)], getpass.getuser(), None)
         course.say(f"{final.label}: attempt {number} counts now, since you graded it alone.")

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from contextlib import contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -11,14 +12,15 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from nbgrader.api import Gradebook
 
 from autograder.course.attempts import Attempt, Submission
-from autograder.course.directory import Course
-from autograder.course.history import Grading
+from autograder.course.entries import Description, Grading
+from autograder.course.grading import graded_cells, written_answers
 from autograder.course.receiving import receive
 from autograder.lms import scores as exports
+from autograder.notebooks.records import Master
 from autograder.notebooks.release import release_notebook
 from autograder.results import Status, SubmissionResult, TaskResult
 from autograder.trees import digest
-from autograder.workflows.copies import publish, publish_student
+from autograder.workflows.session import open_course
 
 LAB = "03-train-on-batch"
 STARTER = "def make_trainer(model):\n    return slow_loop(model)"
@@ -55,13 +57,19 @@ def source(points=6, question=True, tasks=("fast_steps", "serving")):
     return notebook_of(*cells)
 
 
-def opened(path, **options):
-    return Course.open(path, {LAB: ["fast_steps", "serving"]}, **options)
+@contextmanager
+def opened(path, say=lambda text: None, create=True):
+    """Gives the session."""
+    with open_course(path, None, say, create) as session:
+        yield session
 
 
-def install(course, **changes):
+def install(session, **changes):
     made = source(**changes)
-    course.sources.install(SimpleNamespace(id=LAB, source=made, release=release_notebook(made)), {})
+    release = release_notebook(made)
+    session.course.describe(LAB, Description(graded_cells({LAB: release}), version="1"))
+    session.copies.sources.install(SimpleNamespace(id=LAB, source=made, release=release), {})
+    session.copies.gradebook.describe(LAB, {LAB: Master(release, release)})
 
 
 def hand_in(course, result, code="make_trainer = mine", written=None, added=None):
@@ -79,7 +87,7 @@ def hand_in(course, result, code="make_trainer = mine", written=None, added=None
     path.write_text(json.dumps(notebook))
     work = digest(code, result.key, result.submitted_at)
     attempt = Attempt("mine.ipynb", work, "", work, work, **facts)
-    return Submission(result.student, LAB, attempt, {f"{LAB}.ipynb": path}, {LAB: path})
+    return Submission(result.student, LAB, attempt, {f"{LAB}.ipynb": path}, (LAB,))
 
 
 def graded(student, first=6.0, second=4.0, **fields):
@@ -103,28 +111,36 @@ def refused(student, assignment=LAB, **fields):
     return replace(result, **fields)
 
 
-def store(course, result, origin="inbox", **work):
+def store(session, result, origin="inbox", **work):
     """Returns the final score."""
-    ((key, (number,)),) = receive(course.store, [hand_in(course, result, **work)], origin).items()
-    history = course.store.history(*key)
+    course = session.course
+    ((key, (number,)),) = receive(course, [hand_in(course, result, **work)], origin).items()
+    history = course.history(*key)
     if result.status != Status.REFUSED and not history.grading(number):
-        course.store.add_grading(history, number, Grading(result, {}), {})
-    (final,) = course.finals([key], restore=True)
-    publish_student(course, final)
-    return final
+        written = written_answers(
+            course.notebooks(history, number), session.copies.sources.read(LAB)
+        )
+        course.add_result(key, Grading(number, result, {}, written=written))
+    session.write_copies([key])
+    return course.final(key)
 
 
 def build(path, *results):
-    with opened(path) as course:
-        install(course)
+    with opened(path) as session:
+        install(session)
         for result in results:
-            store(course, result)
+            store(session, result)
     return path
 
 
+def finals(session):
+    session.write_copies()
+    return [session.course.final(key) for key in session.course.everyone()]
+
+
 def export(path, *arguments, **options):
-    with opened(path, create=False) as course:
-        return exports.export(publish(course), *arguments, **options)
+    with opened(path, create=False) as session:
+        return exports.export(finals(session), *arguments, **options)
 
 
 def gradebook(path):

@@ -18,6 +18,6 @@ def path(_empty_course, tmp_path):
 
 @pytest.fixture
 def directory(path):
-    with opened(path) as course:
-        install(course)
-        yield course
+    with opened(path) as session:
+        install(session)
+        yield session

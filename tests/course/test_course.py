@@ -8,8 +8,8 @@ from datetime import datetime, timedelta, timezone
 import nbformat
 import pytest
 
+from autograder.course.entries import IN_PLACE
 from autograder.errors import InputError
-from autograder.gradebook.submitted import IN_PLACE
 from autograder.results import from_json
 from tests.course.classroom import (
     LAB,

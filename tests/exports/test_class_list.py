@@ -1,8 +1,8 @@
 import pytest
 
-from autograder.course.directory import Course
 from autograder.errors import InputError
 from autograder.lms.class_list import enrol, read_roster
+from autograder.workflows.session import open_course
 
 CANVAS = """\
 Student,ID,SIS User ID,SIS Login ID,Section,Week 1 (77)
@@ -26,8 +26,8 @@ def read(folder, text):
 
 
 def enrolled(term, text):
-    with Course.open(term.course, {}) as course:
-        return [member.student for member in enrol(course, read(term.root, text))]
+    with open_course(term.course, None, create=True) as session:
+        return [member.student for member in enrol(session.course, read(term.root, text))]
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from nbformat.v4 import new_code_cell, new_markdown_cell
 from playwright.sync_api import sync_playwright
 
 from autograder import bundled, limits
-from autograder.course.directory import Course
-from autograder.pages.likeness.flags import alike_page, gather
+from autograder.pages.likeness.flags import find_flags
 from autograder.trees import files_in, read_files
+from autograder.workflows.session import open_course
 from tests.course.classroom import marks, notebook_of
 from tests.likeness.answers import DISGUISED, MEDIAN, PRIMES, SPREAD
 
@@ -31,9 +31,9 @@ def flagged(term):
 
 
 def page(term, assignment="week-1"):
-    with Course.open(term.course, {}) as course:
-        gathered = gather(course, assignment)
-    return alike_page(gathered)
+    with open_course(term.course, None) as session:
+        given = session.nbgrader().sources.given(assignment)
+        return find_flags(session.course, assignment, *given).page()
 
 
 def text_of(html):

@@ -4,7 +4,7 @@ import random
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
-from autograder.course.layout import Layout
+from autograder.gradebook.layout import Layout
 from autograder.gradebook.masters import derive
 from autograder.notebooks.records import grade_id
 from autograder.notebooks.restore import restore

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from autograder.course.final import Final, ToDo
 from autograder.pages import classroom, student, table
-from autograder.pages.classroom import _histogram
+from autograder.pages.reports import _histogram
 from autograder.pages.scale import Scale
 from autograder.pages.task import task_view
 from autograder.pages.terminal import print_task

@@ -15,8 +15,9 @@ import pytest
 
 from autograder import limits
 from autograder.course.counting import choose
-from autograder.course.history import History, Received
-from autograder.course.lateness import Deadline
+from autograder.course.entries import Received
+from autograder.course.history import History
+from autograder.course.lateness import Deadline, LateRule
 from autograder.errors import InputError
 from autograder.lms.downloads.finding import find_submissions
 from autograder.notebooks.reading import read_notebook
@@ -49,7 +50,12 @@ def counted(*arguments):
     for key, group in groupby(found.submissions, key=lambda own: (own.student, own.assignment)):
         own = list(group)
         attempts = tuple(Received(n, s.attempt, datetime.min) for n, s in enumerate(own))
-        choice = choose(History(*key, attempts), "latest", Deadline())
+        choice = choose(
+            history := History(*key, attempts=attempts),
+            "latest",
+            (),
+            LateRule(history, Deadline(), None, None),
+        )
         counts = own[choice.received.number]
         facts = vars(counts) | asdict(counts.attempt)
         extra = [

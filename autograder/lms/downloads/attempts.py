@@ -9,9 +9,8 @@ from pathlib import Path
 import nbformat
 
 from autograder import limits
-from autograder.course.attempts import SECRET, Attempt, Submission
+from autograder.course.attempts import SECRET, TIMESTAMP, Attempt, Submission
 from autograder.course.names import copy_number, stem
-from autograder.lms.downloads.layouts import TIMESTAMP
 from autograder.lms.downloads.sorting import Pile
 from autograder.lms.downloads.uploads import Upload
 from autograder.notebooks.program import named_files
@@ -121,7 +120,7 @@ def _readable(
         attempt = replace(attempt, work=same.work)
     student, files = uploads[0].hand_in.label.student.id, beside | own
     files |= _secret(max(uploads, key=_when), others)
-    return Submission(student, handout.assignment, attempt, files, notebooks)
+    return Submission(student, handout.assignment, attempt, files, tuple(notebooks))
 
 
 def _secret(upload: Upload, others: Sequence[Upload]) -> dict[str, Path]:

@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from autograder import limits
-from autograder.course.attempts import NO_TIME
+from autograder.course.attempts import NO_TIME, TIMESTAMP
 from autograder.course.dates import parse_moment
 from autograder.errors import InputError
 from autograder.files import read_text
-from autograder.lms.downloads.layouts import TIMESTAMP, HandIn
+from autograder.lms.downloads.layouts import HandIn
 from autograder.lms.downloads.listing import is_archive, is_zip
 from autograder.lms.downloads.uploads import Upload
 from autograder.notebooks.reading import load_notebook

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from autograder.course.attempts import TIMESTAMP
 from autograder.course.names import (
     Label,
     Student,
@@ -17,7 +18,6 @@ from autograder.lms.downloads.listing import File, is_archive, is_zip, printable
 from autograder.notebooks.recognition import title_pattern
 from autograder.notebooks.records import Handout
 
-TIMESTAMP = "timestamp.txt"
 _CLASS_FOLDER = re.compile(
     r"submi(tted|ssions?)|downloads?|archive|inbound|uploads|hand-?ins", re.I
 )

@@ -1,18 +1,21 @@
 """One assignment's flagged pairs, and their page. This only reads."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
 
+from autograder import bundled, limits
+from autograder.course.directory import Course, DamagedFile
 from autograder.course.history import History
-from autograder.pages.likeness.gathering import Gathered, gather, read_code
-from autograder.pages.likeness.given import book_code
+from autograder.errors import InputError
+from autograder.notebooks.records import Notebook
 from autograder.pages.likeness.marking import side_by_side
-from autograder.pages.likeness.pairs import RULES, Pair, find_pairs, given_runs
+from autograder.pages.likeness.pairs import RULES, Code, Pair, find_pairs, given_runs
 from autograder.pages.rendering import render
 
-__all__ = ["Flags", "Gathered", "alike_page", "find_flags", "gather"]
-
+_QUOTED = re.compile(r"(`++)(.+?)\1", re.DOTALL)
 PAIRS_SHOWN = 100
 """Side by side. A ring of 30 students is 435 pairs, and the others are only listed."""
 
@@ -48,15 +51,60 @@ class Flags:
         return render("alike.html", flags=self, shown=shown, rules=RULES)
 
 
-def find_flags(gathered: Gathered) -> Flags:
-    histories = {s: gathered.store.history(s, gathered.assignment) for s in gathered.students}
-    read = [found for history in histories.values() for found in read_code(gathered, history)]
-    pairs = find_pairs([code for code, _ in read], given_runs([*gathered.given, *book_code()]))
+def find_flags(
+    course: Course, assignment: str, handouts: Sequence[Notebook], modules: Sequence[str]
+) -> Flags:
+    """What is in the `handouts`, in the `modules` beside them or in the book is no evidence."""
+    histories = {own.student: own for own in course.attempts_only(assignment=assignment)}
+    given = [*handout_code(handouts), *modules]
+    read = [found for own in histories.values() for found in _read_code(course, own, set(given))]
+    pairs = find_pairs([code for code, _ in read], given_runs([*given, *book_code()]))
     compared = {code.student: histories[code.student] for code, _ in read}
     cut = sorted({code.student for code, is_cut in read if is_cut})
-    return Flags(gathered.assignment, compared, pairs, cut)
+    return Flags(assignment, compared, pairs, cut)
 
 
-def alike_page(gathered: Gathered) -> str:
-    """One self-contained page for the instructor. The course need not be open."""
-    return find_flags(gathered).page()
+def _read_code(course: Course, history: History, given: set[str]) -> Iterator[tuple[Code, bool]]:
+    """Each attempt whose code is new, oldest first, and whether some of it was left out.
+
+    A cell's metadata is the student's to change, so it decides nothing.
+    """
+    seen = set()
+    for received in sorted(
+        history.attempts, key=lambda r: (r.attempt.submitted_at or r.found_at, r.attempt.upload)
+    ):
+        notebooks = {}
+        with suppress(DamagedFile):  # The to-do list names it.
+            notebooks = course.notebooks(history, received.number)
+        if not notebooks:
+            continue
+        sources = (c.source for n in notebooks.values() for c in n.cells if c.cell_type == "code")
+        cells = [source for source in dict.fromkeys(sources) if source not in given]
+        if (kept := _within_limit(cells)) not in seen:
+            seen.add(kept)
+            yield Code(history.student, received.number, kept), list(kept) != cells
+
+
+def _within_limit(cells: list[str]) -> tuple[str, ...]:
+    """The longest cells are cut, so that pasted data can't crowd out the answers."""
+    kept, left = {}, limits.COMPARED_CHARACTERS
+    for number, source in enumerate(sorted(cells, key=len)):
+        kept[source] = source[: left // (len(cells) - number)]
+        left -= len(kept[source])
+    return tuple(kept[source] for source in cells)
+
+
+def _code_in(markdown: str) -> list[str]:
+    return [match[2] for match in _QUOTED.finditer(markdown)]
+
+
+def handout_code(notebooks: Iterable[Notebook]) -> Iterator[str]:
+    """The starters and tests, and the code in the text, where the hints are."""
+    for cell in (cell for notebook in notebooks for cell in notebook.cells):
+        yield from [cell.source] if cell.cell_type == "code" else _code_in(cell.source)
+
+
+def book_code() -> list[str]:
+    if not (pages := sorted(bundled.BOOK.glob("*.md"))):
+        raise InputError(f"The book is missing from {bundled.BOOK}. Install the whole package.")
+    return [code for page in pages for code in _code_in(page.read_text(encoding="utf-8"))]

@@ -1,4 +1,4 @@
-"""The page on a whole class: a to-do list, every student's score, and each task's statistics."""
+"""The page for one student, and the page on a whole class, with its to-do list and statistics."""
 
 import math
 import statistics
@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from autograder.course.final import NOT_SUBMITTED, Final
-from autograder.course.layout import UNMATCHED
+from autograder.course.store import UNMATCHED
 from autograder.pages.rendering import render
 from autograder.pages.scale import Scale, speed_marks
-from autograder.pages.wording import Outcome, lateness, outcome, points
-from autograder.results import SpeedResult, TaskResult
+from autograder.pages.wording import Outcome, lateness, outcome, points, state
+from autograder.results import SET_BY_HAND, SpeedResult, TaskResult
 
 _LEADERS = 10
 _FAILURES = 5
@@ -53,6 +53,11 @@ class _Assignment:
     hardware: list[str]
 
 
+def student_report(final: Final) -> str:
+    """Self-contained HTML. It shows neither `private_detail` nor the seed."""
+    return render("student.html", final=final, result=final.result)
+
+
 def class_report(
     finals: Iterable[Final], anonymous: bool = False, link: Callable[[Final], str] | None = None
 ) -> str:
@@ -60,6 +65,8 @@ def class_report(
     everyone = sorted(finals, key=lambda final: (final.assignment, final.student))
     in_use = dict.fromkeys(f.assignment for f in everyone if f.status != NOT_SUBMITTED)
     to_do = [(final, item) for final in everyone for item in final.to_do if item.remedy]
+    if link:  # The server grades what waits by itself.
+        to_do = [(final, item) for final, item in to_do if not final.is_waiting]
     return render(
         "class.html",
         anonymous=anonymous,
@@ -72,6 +79,7 @@ def class_report(
         held=Counter(final.status for final in everyone),
         warned=[final for final in everyone if final.result and final.result.warnings],
         link=link or _link,
+        is_served=bool(link),
         cause=_cause,
     )
 
@@ -91,7 +99,7 @@ def _cause(final: Final) -> str:
 
 def _failure(task: TaskResult) -> str:
     words = outcome(task).lower()
-    return f"{words} ({task.failure})" if outcome(task) == Outcome.WRONG and task.failure else words
+    return f"{words} ({task.cause})" if outcome(task) == Outcome.WRONG and task.cause else words
 
 
 def _assignment(name: str, finals: list[Final]) -> _Assignment:
@@ -105,7 +113,7 @@ def _assignment(name: str, finals: list[Final]) -> _Assignment:
     return _Assignment(
         name=name,
         finals=finals,
-        statuses=Counter(final.status for final in finals if final.status != NOT_SUBMITTED),
+        statuses=Counter(state(final) for final in finals if final.status != NOT_SUBMITTED),
         max_score=max_score,
         median=statistics.median(scores) if scores else None,
         scores=_histogram(scores, max_score),
@@ -120,7 +128,7 @@ def _task(answers: list[tuple[Final, TaskResult]]) -> _Task:
     failed = defaultdict(list)
     for final, task in answers:
         if outcome(task) not in (Outcome.FULL, Outcome.REVIEW, Outcome.BY_HAND):
-            failed[task.failure or outcome(task).lower()].append((final, task.message))
+            failed[task.cause or outcome(task).lower()].append((final, task.message))
     failures = [(label, [f for f, _ in own], own[0][1]) for label, own in failed.items()]
     max_score = max(task.max_score for task in tasks)
     outcomes = Counter(map(outcome, tasks))
@@ -150,7 +158,7 @@ def _speeds(answers: list[tuple[Final, TaskResult]]) -> _Speeds | None:
     timed = [
         (task.own_speedup, final, task.speed)
         for final, task in answers
-        if task.own_speedup and task.speed
+        if task.own_speedup and task.speed and task.failure != SET_BY_HAND
     ]
     if not timed:
         return None

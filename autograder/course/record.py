@@ -1,0 +1,218 @@
+"""The course's record: one SQLite file, to whose table of entries rows are only ever added.
+
+It uses SQLite's rollback journal, because the write-ahead log doesn't work on NFS. Every
+transaction is short, so a reader never waits for long.
+"""
+
+import errno
+import sqlite3
+import threading
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from autograder.course.entries import KINDS, Key
+from autograder.errors import InputError
+
+RECORD_FILE = "record.db"
+FORMAT = 3
+_NO_UPDATE = """CREATE TRIGGER no_update BEFORE UPDATE ON entries
+    BEGIN SELECT RAISE(ABORT, 'an entry never changes'); END"""
+_SCHEMA = f"""
+PRAGMA user_version = {FORMAT};
+CREATE TABLE entries (
+    id INTEGER PRIMARY KEY, student TEXT NOT NULL, assignment TEXT NOT NULL, kind TEXT NOT NULL,
+    attempt INTEGER NOT NULL, who TEXT NOT NULL, time TEXT NOT NULL, checksum INTEGER NOT NULL,
+    data TEXT NOT NULL
+);
+CREATE INDEX by_key ON entries (assignment, student);
+CREATE INDEX by_kind ON entries (kind, student);
+{_NO_UPDATE};
+CREATE TRIGGER no_delete BEFORE DELETE ON entries
+    BEGIN SELECT RAISE(ABORT, 'an entry is never removed'); END;
+
+-- The other tables can be made again. This one is `Scoreboard`'s.
+CREATE TABLE scores (
+    student TEXT, assignment TEXT, basis TEXT, stamp TEXT, status TEXT, to_do INTEGER,
+    holds INTEGER, unfinished INTEGER, has_attempt INTEGER, final TEXT,
+    PRIMARY KEY (assignment, student)
+);
+CREATE INDEX summaries
+    ON scores (assignment, student, basis, stamp, status, to_do, holds, unfinished, has_attempt);
+-- What each copy showed when it was written.
+CREATE TABLE copies (
+    student TEXT, assignment TEXT, kind TEXT, shows TEXT, PRIMARY KEY (kind, assignment, student)
+) WITHOUT ROWID;
+-- What the cells printed in each attempt's last run, as compressed JSON.
+CREATE TABLE outputs (
+    student TEXT, assignment TEXT, attempt INTEGER, data BLOB,
+    PRIMARY KEY (assignment, student, attempt)
+);
+"""
+_KIND_OF = {kind: name for name, kind in KINDS.items()}
+_COLUMNS = "id, student, assignment, kind, attempt, who, time, checksum, CAST(data AS BLOB)"
+
+
+@dataclass(frozen=True)
+class Entry:
+    id: int
+    key: Key
+    kind: str
+    attempt: int
+    """The one that it is about, or 0."""
+    who: str
+    time: datetime
+    item: Any
+    """One of the classes in `entries`. None if the entry is damaged."""
+
+
+adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+"""Reads and writes a class as JSON."""
+
+
+@contextmanager
+def storage_errors(root: Path) -> Iterator[None]:
+    """Turns a full disk, a damaged record and their like into a message that names the fix."""
+    resume = "then run the same command again. What was already stored is safe."
+    full = f"The disk that holds {root} is full. Free some space, {resume}"
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise StorageError(full) from error
+        cause = f"{error.filename or root}: {error.strerror or error}"
+        raise StorageError(f"Cannot use {cause}. Fix that, {resume}") from error
+    except sqlite3.Error as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_FULL:
+            raise StorageError(full) from error
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise DamagedRecord(root, f"is damaged ({error})") from error
+        raise StorageError(
+            f"Cannot use {root / RECORD_FILE}: {error}. Fix that, {resume}"
+        ) from error
+
+
+class StorageError(InputError):
+    """The course's files can't be read or written."""
+
+
+class DamagedRecord(StorageError):
+    def __init__(self, root: Path, cause: str) -> None:
+        super().__init__(
+            f"{root / RECORD_FILE} {cause}. Bring it back with `autograder restore FILE --course "
+            f"{root}`. The server keeps its backups in {root / 'backups'}."
+        )
+
+
+class Record:
+    """Any thread may use it. A transaction inside another is a part of the outer one."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._own, self._one_writer = threading.local(), threading.RLock()
+        ((version,),) = self.query("PRAGMA user_version")
+        if version > FORMAT:
+            raise InputError(f"{path.parent} is from a later release. Upgrade the autograder.")
+        if version < FORMAT:
+            raise DamagedRecord(path.parent, "is empty, or is not a course's record")
+
+    @classmethod
+    def create(cls, path: Path) -> "Record":
+        path.touch(0o600, exist_ok=False)
+        with storage_errors(path.parent), closing(sqlite3.connect(path)) as database:
+            database.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
+        return cls(path)
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """All that is read inside it is from one moment."""
+        with self._transaction("BEGIN") as database:
+            yield database
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """All that is written inside it is stored together, or not at all."""
+        with self._one_writer, self._transaction("BEGIN IMMEDIATE") as database:
+            yield database
+
+    @property
+    def is_in_transaction(self) -> bool:
+        return getattr(self._own, "database", None) is not None
+
+    def query(self, sql: str, *values: object) -> list[Any]:
+        with self.reading() as database:
+            return database.execute(sql, values).fetchall()
+
+    def add(self, key: Key, item: Any, who: str, time: datetime | None = None) -> None:
+        data = adapter(type(item)).dump_json(item)
+        attempt = getattr(item, "number", None) or getattr(item, "attempt", None) or 0
+        moment = (time or datetime.now(UTC)).isoformat()
+        row = (*key, _KIND_OF[type(item)], attempt, who, moment, zlib.crc32(data), data.decode())
+        with self.writing() as database:
+            database.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def entries(self, condition: str, *values: object) -> list[Entry]:
+        """Those for which the SQL `condition` holds, oldest first."""
+        rows = self.query(f"SELECT {_COLUMNS} FROM entries WHERE {condition}", *values)
+        return [_entry(row) for row in sorted(rows)]
+
+    def damaged(self) -> list[int]:
+        """The ids of the entries that no longer match their checksums."""
+        with self.reading() as database:
+            rows = database.execute("SELECT id, checksum, CAST(data AS BLOB) FROM entries")
+            return [id for id, checksum, data in rows if zlib.crc32(data) != checksum]
+
+    def repair_from(self, backup: "Record") -> list[Entry]:
+        """Gives damaged entries their content back. Returns those that it could repair."""
+        repaired = []
+        with self.writing() as database:
+            database.execute("DROP TRIGGER IF EXISTS no_update")
+            for id in self.damaged():
+                (own,) = self.entries("id = ?", id)
+                for good in backup.entries("id = ? AND time = ?", id, own.time.isoformat()):
+                    if good.item is not None:
+                        (row,) = backup.query("SELECT checksum, data FROM entries WHERE id = ?", id)
+                        sql = "UPDATE entries SET checksum = ?, data = ? WHERE id = ?"
+                        database.execute(sql, (*row, id))
+                        repaired.append(good)
+            database.execute(_NO_UPDATE)
+        return repaired
+
+    def copy_to(self, path: Path) -> "Record":
+        """Copies the record as it is at one moment, whatever else is writing to it."""
+        path.touch(0o600)
+        with self.reading() as database, closing(sqlite3.connect(path)) as copy:
+            database.backup(copy)
+        return Record(path)
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:
+        if self.is_in_transaction:
+            yield self._own.database
+            return
+        address = f"{self.path.as_uri()}?mode=rw"
+        with (
+            storage_errors(self.path.parent),
+            closing(sqlite3.connect(address, 120, isolation_level=None, uri=True)) as database,
+        ):
+            database.execute(begin)
+            self._own.database = database
+            try:
+                yield database
+                database.execute("COMMIT")
+            finally:
+                self._own.database = None
+
+
+def _entry(row: Sequence[Any]) -> Entry:
+    id, student, assignment, kind, attempt, who, time, checksum, data = row
+    item = adapter(KINDS[kind]).validate_json(data) if zlib.crc32(data) == checksum else None
+    return Entry(id, (student, assignment), kind, attempt, who, datetime.fromisoformat(time), item)

@@ -1,0 +1,285 @@
+"""Finding damage in a course, making backups, and restoring from one."""
+
+import hashlib
+import json
+import os
+import shutil
+import sqlite3
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
+
+from autograder.course import store
+from autograder.course.directory import Course, damaged_file
+from autograder.course.entries import ALL, Damage, Key, StoredFile
+from autograder.course.record import RECORD_FILE, DamagedRecord, Record, storage_errors
+from autograder.errors import InputError, Say
+from autograder.trees import files_in
+from autograder.workflows.session import CourseSession, alone, open_course
+
+BACKUPS = "backups"
+DAILY_BACKUPS_KEPT = 7
+_MANIFEST = "manifest.json"
+_MADE_AGAIN = (BACKUPS, "attempts", "reports", "results")
+
+
+def _stored_files(record: Record) -> Iterator[tuple[Key, int, str, StoredFile]]:
+    rows = record.query(
+        "SELECT student, assignment, attempt, json_extract(data, '$.files') FROM entries "
+        "WHERE kind = 'attempt' AND json_valid(data)"
+    )
+    for student, assignment, number, files in rows:
+        for name, own in json.loads(files or "{}").items():
+            yield (student, assignment), number, name, StoredFile(**own)
+
+
+def _inside(key: Key, number: int, name: str) -> str:
+    return f"attempts/{key[1] or store.UNMATCHED}/{key[0]}/{number}/files/{name}"
+
+
+def find_damage(course: Course, thoroughly: bool = False) -> list[str]:
+    """Names what is damaged, and puts it on the to-do list. Files are read only if `thoroughly`."""
+    known = {
+        (e.key, e.item.what): e.item for e in course.record.entries("kind = 'damage'") if e.item
+    }
+    suspects = {(key, own.attempt) for (key, _), own in known.items() if not own.is_repaired}
+    found = []
+    for key, number, name, stored in _stored_files(course.record):
+        path, is_whole = f"{course.path}/{_inside(key, number, name)}", False
+        is_suspect = (key, number) in suspects
+        with suppress(OSError):
+            is_whole = os.stat(path).st_size == stored.size
+            if is_whole and (thoroughly or is_suspect):
+                is_whole = store.is_whole(Path(path), stored)
+        if is_whole and not is_suspect:
+            continue
+        what = damaged_file(number, name).what
+        was_whole = (key, what) not in known or known[key, what].is_repaired
+        if is_whole != was_whole:
+            course.add(key, Damage(what, number, is_repaired=is_whole))
+        if not is_whole:
+            found.append(f"{path} is missing or damaged.")
+    entries = [e for id in course.record.damaged() for e in course.record.entries("id = ?", id)]
+    course.update_scores([entry.key for entry in entries if ALL not in entry.key])
+    for entry in entries:
+        about = " and ".join(part for part in entry.key if part != ALL) or "the course"
+        found.append(f"The record's entry {entry.id} ({entry.kind}), about {about}, is damaged.")
+    return found
+
+
+def backup(session: CourseSession, out: Path) -> list[str]:
+    """Writes one ZIP file with the course at one moment. Returns the damage that it found."""
+    course, root = session.course, session.course.path
+    if out.resolve().is_relative_to(root) and not out.resolve().is_relative_to(root / BACKUPS):
+        raise InputError(
+            f"{out} is inside the course. Choose a place outside it, or in {BACKUPS}/."
+        )
+    if out.exists() and not zipfile.is_zipfile(out):
+        raise InputError(f"{out} exists, and is no backup. Name another file.")
+    session.take_in_edits()
+    damage = find_damage(course, thoroughly=True)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        storage_errors(out.parent),
+        tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as aside,
+    ):
+        files = dict(_other_files(session))
+        # In this order, the gradebook has nothing that the record's copy lacks, except edits.
+        book = session.copies and session.copies.gradebook.database.path
+        if book and book.is_relative_to(root):
+            files[book.relative_to(root).as_posix()] = _copy_database(book, Path(aside, "book"))
+        record = course.record.copy_to(Path(aside, RECORD_FILE))
+        files[RECORD_FILE] = record.path
+        expected = {
+            _inside(key, n, name): own.sha256 for key, n, name, own in _stored_files(record)
+        }
+        files = {name: root / name for name in expected} | files
+        _write_archive(Path(aside, "zip"), files, expected)
+        Path(aside, "zip").replace(out)
+    return damage
+
+
+def daily_backup(session: CourseSession) -> Path | None:
+    """Makes today's, unless it is there or nothing has changed. Removes the oldest ones."""
+    course = session.course
+    path = course.path / BACKUPS / f"{datetime.now(UTC):%Y-%m-%d}.zip"
+    earlier = sorted(path.parent.glob("????-??-??.zip"))
+    ((newest,),) = course.record.query("SELECT max(id) FROM entries")
+    if path.exists() or (earlier and course.copy_notes("backup").get((ALL, ALL)) == str(newest)):
+        return None
+    for text in backup(session, path):
+        course.say(f"Warning: {text}")
+    course.note_copies({((ALL, ALL), "backup"): str(newest)})
+    for old in [*earlier, path][:-DAILY_BACKUPS_KEPT]:
+        old.unlink()
+    return path
+
+
+def _other_files(session: CourseSession) -> Iterator[tuple[str, Path]]:
+    """All that can't be made again from the record."""
+    root, skipped = session.course.path, {session.course.path / name for name in _MADE_AGAIN}
+    if session.copies:
+        skipped |= set(
+            map(session.copies.sources.layout.autograded, session.course.copy_notes("autograded"))
+        )
+    for folder, folders, names in os.walk(root):
+        folders[:] = [n for n in folders if n[0] != "." and Path(folder, n) not in skipped]
+        for path in (
+            Path(folder, name) for name in names if not name.endswith(("-journal", ".partial"))
+        ):
+            if path.is_file():
+                yield path.relative_to(root).as_posix(), path
+
+
+def _copy_database(path: Path, target: Path) -> Path:
+    with closing(sqlite3.connect(path, 60)) as source, closing(sqlite3.connect(target)) as copy:
+        source.backup(copy)
+    return target
+
+
+def _write_archive(path: Path, files: Mapping[str, Path], expected: Mapping[str, str]) -> None:
+    """Equal files are stored once, under the first name that the manifest has for them."""
+    manifest: dict[str, str] = {}
+    stored = set()
+    path.touch(0o600)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, file in files.items():
+            with suppress(FileNotFoundError):  # It was a copy, or `find_damage` has named it.
+                content = file.read_bytes()
+                sha256 = hashlib.sha256(content).hexdigest()
+                if expected.get(name, sha256) == sha256:
+                    manifest[name] = sha256
+                    if sha256 not in stored:
+                        archive.writestr(name, content)
+                    stored.add(sha256)
+        made = datetime.now(UTC).isoformat(timespec="seconds")
+        archive.writestr(_MANIFEST, json.dumps({"made": made, "files": manifest}, indent=0))
+    with path.open("rb") as written:
+        os.fsync(written.fileno())
+
+
+def restore(file: Path, path: Path, solutions: Path | None, say: Say) -> list[str]:
+    """Brings back what the course lacks, and keeps newer work. Returns what stays damaged."""
+    root = path.resolve()
+    root.parent.mkdir(parents=True, exist_ok=True)
+    with storage_errors(root), tempfile.TemporaryDirectory(prefix="autograder-") as aside:
+        unpacked = Path(aside)
+        made, names, damage = _unpack(file, unpacked)
+        if RECORD_FILE not in names:
+            raise InputError(f"The record in {file} is damaged. Try an earlier backup.")
+        saved, present = Record(unpacked / RECORD_FILE), _usable_record(root)
+        if present and _founding(present) != _founding(saved):
+            raise InputError(f"{path} holds another course. Restore into a new folder.")
+        if (
+            not present
+            and root.exists()
+            and any(root.iterdir())
+            and not (root / "attempts").exists()
+        ):
+            raise InputError(f"{path} holds other files. Restore into a new folder.")
+        root.mkdir(0o700, exist_ok=True)
+        repaired = present.repair_from(saved) if present else []
+        if present:
+            names -= {RECORD_FILE, "gradebook.db"}
+            count = _bring_back(unpacked, names, root)
+            say(f"Newer work is kept. Restored files: {count}. Entries: {len(repaired)}.")
+        else:
+            with alone(root, "server", f"Stop the server of {path} first."):
+                _set_aside(root)
+                _bring_back(unpacked, names, root)
+            say(f"The course is as it was at {made}. Whatever was done later is not in it.")
+    with open_course(root, solutions, say) as session:
+        course = session.course
+        course.update_scores([entry.key for entry in repaired if ALL not in entry.key])
+        if not present:
+            _hold_later_attempts(course)
+        damage += find_damage(course, thoroughly=True)
+        session.write_copies()
+    return damage
+
+
+def _unpack(file: Path, folder: Path) -> tuple[str, set[str], list[str]]:
+    """Checks every file. Returns the backup's time, the files that are whole, and the damage."""
+    names, damage, first = set(), [], dict[str, str]()
+    try:
+        with zipfile.ZipFile(file) as archive:
+            manifest = json.loads(archive.read(_MANIFEST))
+            for name, sha256 in manifest["files"].items():
+                if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
+                    raise ValueError(f"it names {name}")
+                content = None
+                with suppress(zipfile.BadZipFile, zlib.error, KeyError, EOFError):
+                    content = archive.read(first.setdefault(sha256, name))
+                if content is None or hashlib.sha256(content).hexdigest() != sha256:
+                    damage.append(f"{name} is damaged in {file}.")
+                    continue
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(content)
+                names.add(name)
+            return manifest["made"], names, damage
+    except (
+        FileNotFoundError,
+        zipfile.BadZipFile,
+        zlib.error,
+        KeyError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise InputError(f"{file} is not a whole backup of a course: {error}.") from None
+
+
+def _usable_record(root: Path) -> Record | None:
+    with suppress(DamagedRecord):
+        if (root / RECORD_FILE).exists():
+            record = Record(root / RECORD_FILE)
+            return record if record.query("PRAGMA quick_check") == [("ok",)] else None
+    return None
+
+
+def _founding(record: Record) -> list[datetime]:
+    return [entry.time for entry in record.entries("kind = 'founding'")][:1]
+
+
+def _set_aside(root: Path) -> None:
+    """The gradebook may have marks for attempts that the backup lacks, so it goes too."""
+    for path in (root / name for name in (RECORD_FILE, f"{RECORD_FILE}-journal", "gradebook.db")):
+        if path.exists():
+            store.keep(root, path)
+            path.unlink()
+
+
+def _bring_back(unpacked: Path, names: set[str], root: Path) -> int:
+    """Copies the missing files, and the attempts' files that differ. The record comes last."""
+    count = 0
+    for name in sorted(names, key=lambda name: name == RECORD_FILE):
+        source, target = unpacked / name, root / name
+        is_stored = name.startswith("attempts/") and target.exists()
+        if is_stored and not store.is_whole(target, store.describe_file(source)):
+            store.keep(root, target)
+            target.unlink()
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            Path(shutil.copyfile(source, root / ".restore.partial")).replace(target)
+            count += 1
+    return count
+
+
+def _hold_later_attempts(course: Course) -> None:
+    """Their files are still there, but the restored record doesn't know them."""
+    known = {
+        store.attempt_folder(course.path, h.key, r.number)
+        for h in course.attempts_only()
+        for r in h.attempts
+    }
+    for folder in sorted(set(course.path.glob("attempts/[!.]*/*/[0-9]*/")) - known):
+        student, assignment = folder.parent.name, folder.parent.parent.name
+        if files_in(folder) and assignment != store.UNMATCHED and folder.name.isdecimal():
+            what = (
+                f"Attempt {folder.name} came after the backup. Grade its files in {folder} again."
+            )
+            course.add((student, assignment), Damage(what, int(folder.name), holds=True))
+            course.say(f"Warning: {student} ({assignment}): {what}")

@@ -1,0 +1,300 @@
+"""Opening a course for a command or the server, with nbgrader's copies where it is installed."""
+
+import logging
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+
+from autograder import bundled
+from autograder.course import privacy
+from autograder.course.directory import Course, Known
+from autograder.course.entries import ALL, WHOLE, Description, Key, Release
+from autograder.course.grading import AssignmentGrader, TimedGrader, graded_cells
+from autograder.course.record import FORMAT, RECORD_FILE, DamagedRecord, Record, storage_errors
+from autograder.course.settings import SETTINGS_FILE, SETTINGS_TEMPLATE, read_settings
+from autograder.course.store import keep
+from autograder.errors import InputError, Say, require_extra
+from autograder.files import write_atomically, write_if_changed
+from autograder.notebooks.records import Handout, Master
+from autograder.runners.options import RunnerOptions
+from autograder.tasks.catalog import Catalog, Folder
+from autograder.tasks.notebooks import files_beside
+from autograder.tasks.plans import AssignmentPlan, plan_assignment
+from autograder.text import printable
+from autograder.trees import digest
+from autograder.workflows import copies, migration
+
+if TYPE_CHECKING:
+    from autograder.gradebook.book import GradebookCopy
+    from autograder.gradebook.layout import Layout
+    from autograder.gradebook.sources import Sources
+
+LOG_FILE = "autograder.log"
+BOOKKEEPING = ".autograder"
+_NBGRADERS_FILES = ("nbgrader_config.py", "gradebook.db")
+
+_log = logging.getLogger("autograder")
+
+
+@dataclass(frozen=True)
+class NbgraderCopies:
+    gradebook: "GradebookCopy"
+    sources: "Sources"
+
+
+class CourseSession:
+    """An open course. Get one from `open_course`. Threads can share it."""
+
+    def __init__(self, course: Course, catalog: Catalog, layout: "Layout | None") -> None:
+        self.course, self.catalog = course, catalog
+        self.copies: NbgraderCopies | None = None
+        """None where nbgrader is not installed."""
+        if layout:
+            from autograder.gradebook.book import GradebookCopy
+            from autograder.gradebook.sources import Sources
+
+            self.copies = NbgraderCopies(GradebookCopy(course, layout), Sources(layout))
+
+    def nbgrader(self) -> NbgraderCopies:
+        require_extra("nbgrader", "nbgrader")
+        assert self.copies
+        return self.copies
+
+    def take_in_settings(self) -> list[str]:
+        """Puts course.toml into force, and returns warnings. Raises InputError for a mistake."""
+        known: Known = self.catalog.task_ids()
+        if self.copies:
+            names = self.copies.sources.layout.source_assignments()
+            if not self.course.facts.assignments:
+                names += self.copies.gradebook.assignments()
+            known = {**dict.fromkeys(names, ()), **known}
+        with storage_errors(self.course.path):
+            return self.course.take_in_settings(known)
+
+    def take_in_edits(self) -> None:
+        """Adds formgrader's edits to the record, and updates the scores that are out of date."""
+        if self.copies:
+            self.copies.gradebook.take_in()
+        self.course.catch_up()
+
+    def write_copies(self, keys: Collection[Key] | None = None, anonymous: bool = False) -> None:
+        """Renews the gradebook, folders and pages: for `keys`, or all that is out of date."""
+        with storage_errors(self.course.path):
+            if keys is None:
+                self.take_in_edits()
+            copies.write(self, keys, anonymous)
+
+    def plan(self, folder: Folder) -> AssignmentPlan:
+        """A timed assignment with this course's points and targets."""
+        return plan_assignment(folder, self.course.settings.of(folder.id).task_changes())
+
+    def install(self, folder: Folder) -> AssignmentPlan:
+        """Puts a timed assignment into the course."""
+        plan, course = self.plan(folder), self.course
+        private, before = folder.private_file(""), course.facts.of(plan.id).description
+        has_hidden_cases = any(task.hidden for task in plan.tasks)
+        if (
+            before.hidden_cases
+            and not has_hidden_cases
+            and private.is_relative_to(bundled.SOLUTIONS)
+        ):
+            raise InputError(
+                f"This course grades {plan.id} with the hidden cases in {before.hidden_cases}. "
+                "Give its private folder with --solutions."
+            )
+        places = private.parent, private.parent.parent / ".git"
+        privacy.keep_private(places, course.settings.group, course.say)
+        if not before.keys:
+            migration.adopt_results(course, plan.id, lambda: migration.timed_keys(self, folder))
+        cells, version = graded_cells({plan.id: plan.release}), digest(plan.keys, plan.code.digest)
+        hidden_cases = str(private) if has_hidden_cases else ""
+        course.describe(plan.id, Description(cells, plan.keys, version, hidden_cases))
+        if self.copies:
+            self.guard_autograde()
+            self.copies.sources.install(plan, files_beside(plan.code, plan.release))
+            self.copies.gradebook.describe(plan.id, {plan.id: Master(plan.release, plan.release)})
+        return plan
+
+    def install_ordinary(self, assignment: str) -> None:
+        """Reads an assignment with plain test cells from source/, as it is now."""
+        course, nbgrader = self.course, self.nbgrader()
+        masters, key = nbgrader.sources.read(assignment), nbgrader.sources.key(assignment)
+        notebooks = {name: master.full for name, master in masters.items()}
+        if language := Handout(assignment, notebooks).other_language:
+            raise InputError(f"{assignment} is in {language}, and this grader runs only Python.")
+        cells = graded_cells(notebooks)
+        if not course.facts.of(assignment).description.keys:
+            migration.adopt_results(course, assignment, lambda: migration.ordinary_keys(cells, key))
+        course.describe(assignment, Description(cells, {WHOLE: key}))
+        nbgrader.gradebook.describe(assignment, masters)
+
+    def grader(
+        self, assignment: str, options: RunnerOptions, plan: AssignmentPlan | None = None
+    ) -> AssignmentGrader:
+        """Installs the assignment first, unless `plan` is what `install` has given."""
+        if plan or assignment in self.catalog.folders or assignment in self.catalog.problems:
+            plan = plan or self.install(self.catalog.find(assignment))
+            return TimedGrader(self.course, options, plan)
+        self.install_ordinary(assignment)
+        from autograder.gradebook.sources import OrdinaryGrader
+
+        return OrdinaryGrader(self.course, options, self.nbgrader().sources, assignment)
+
+    def release(self, assignment: str, who: str) -> None:
+        """Shows it on the server from now on."""
+        if not self.course.facts.of(assignment).is_released:
+            self.course.add((ALL, assignment), Release(), who)
+
+    def guard_autograde(self) -> None:
+        from autograder.gradebook.layout import CONFIG_FILE, guard_autograde
+
+        if guard_autograde(self.course.path):
+            self.course.say(
+                f"Added a line to {CONFIG_FILE}: `nbgrader autograde` is now contained."
+            )
+
+    def keep_private(self) -> None:
+        course, places = self.course, [self.course.path]
+        if self.copies:  # nbgrader's configuration may put these elsewhere.
+            layout, gradebook = self.copies.sources.layout, self.copies.gradebook.database.path
+            places += [layout.all_sources, layout.all_submitted, *filter(None, [gradebook])]
+        privacy.write_for(course.settings.group)
+        privacy.keep_private(places, course.settings.group, course.say)
+
+
+@contextmanager
+def open_course(
+    path: Path, solutions: Path | None, say: Say = lambda text: None, create: bool = False
+) -> Iterator[CourseSession]:
+    """Upgrades an older course, and takes in its settings and formgrader's edits.
+
+    All that is said is logged. Other commands and the server can use the course meanwhile.
+    """
+    root = Path(path).resolve()
+    if root.exists() and not root.is_dir():
+        raise InputError(f"{root} is a file. The course must be a folder.")
+    marks = (RECORD_FILE, f"{BOOKKEEPING}/format", *_NBGRADERS_FILES)
+    if not (create or any((root / name).exists() for name in marks)):
+        raise InputError(f"{path} is not a course. `autograder bundle` or `grade` creates one.")
+    if any((root / name).exists() for name in (*_NBGRADERS_FILES, "source")):
+        require_extra("nbgrader", "nbgrader")
+
+    def say_and_log(text: str) -> None:
+        _log.info(printable(text))
+        say(text)
+
+    with storage_errors(root), ExitStack() as stack:
+        root.mkdir(0o700, parents=True, exist_ok=True)
+        stack.enter_context(_logging_to(root / LOG_FILE))
+        with lock(root, "opening"):
+            session = _session(root, Catalog.read(solutions), say_and_log)
+        for warning in session.take_in_settings():
+            say_and_log(f"Warning: {warning}")
+        _take_in_or_replace_gradebook(session)
+        session.keep_private()
+        yield session
+
+
+def lock(root: Path, name: str) -> FileLock:
+    """The system drops it when its process ends, however that happens."""
+    return FileLock(root / BOOKKEEPING / name, mode=0o660)
+
+
+@contextmanager
+def alone(root: Path, name: str, refusal: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(lock(root, name).acquire(blocking=False))
+        except Timeout:
+            raise InputError(refusal) from None
+        yield
+
+
+def _session(root: Path, catalog: Catalog, say: Say) -> CourseSession:
+    if not (root / RECORD_FILE).exists():
+        _create_record(root, catalog, say)
+    record = Record(root / RECORD_FILE)
+    write_if_changed(root / BOOKKEEPING / "format", str(FORMAT))
+    layout = _layout(root)
+    course = Course(root, record, say, layout.stock_penalty if layout else None)
+    session = CourseSession(course, catalog, layout)
+    if layout and any(own.description.version for own in course.facts.assignments.values()):
+        session.guard_autograde()
+    return session
+
+
+def _layout(root: Path, with_users_files: bool = True) -> "Layout | None":
+    if not find_spec("nbgrader"):
+        return None
+    from autograder.gradebook.layout import CONFIG_FILE, CONFIG_TEMPLATE, Layout
+
+    # A course that nbgrader has used without a configuration stays as it is.
+    if not any((root / name).exists() for name in _NBGRADERS_FILES):
+        write_atomically(root / CONFIG_FILE, CONFIG_TEMPLATE)
+    return Layout.read(root, with_users_files)
+
+
+def _create_record(root: Path, catalog: Catalog, say: Say) -> None:
+    """Builds it aside, so that an interruption leaves the course as it was."""
+    old_format = migration.format_of(root)
+    if old_format > FORMAT:
+        raise InputError(f"{root} is from a later release. Upgrade the autograder.")
+    if old_format == FORMAT:
+        raise DamagedRecord(root, "is missing")
+    if not (read_settings(root)[0] or old_format):
+        write_atomically(root / SETTINGS_FILE, SETTINGS_TEMPLATE)
+    partial = root / f".{RECORD_FILE}.partial"
+    for leftover in root.glob(f"{partial.name}*"):
+        leftover.unlink()
+    record, told = Record.create(partial), list[str]()
+    if old_format:
+        require_extra("nbgrader", "nbgrader")
+        migration.upgrade_config(root)
+        layout = _layout(root, with_users_files=False)
+        course = Course(root, record, told.append, layout.stock_penalty if layout else None)
+        migration.migrate(CourseSession(course, catalog, layout), old_format)
+    partial.replace(root / RECORD_FILE)
+    for text in told:
+        say(text)
+
+
+def _take_in_or_replace_gradebook(session: CourseSession) -> None:
+    if session.copies:
+        from autograder.gradebook.database import DamagedGradebook
+
+        try:
+            session.copies.gradebook.take_in()
+        except DamagedGradebook:
+            path = session.copies.gradebook.database.path
+            if not (path and session.course.facts.assignments):
+                raise
+            keep(session.course.path, path)
+            path.unlink()
+            session.course.say(
+                f"Warning: {path} was damaged, so it is made again from the record. The damaged "
+                "file is in replaced/."
+            )
+    session.take_in_edits()
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace", delay=True)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    _log.setLevel(logging.INFO)
+    _log.propagate = False
+    logging.raiseExceptions = False  # On a full disk, closing the log raises the error once.
+    _log.addHandler(handler)
+    try:
+        yield
+    except Exception:
+        _log.exception("The command stopped.")
+        raise
+    finally:
+        _log.removeHandler(handler)
+        handler.close()
