@@ -60,7 +60,6 @@ parts:
           - file: docs/glossary
       - file: docs/authoring
         sections:
-          - file: docs/targets
       - file: docs/reference
   - caption: For contributors
     chapters:

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Four GPU runners that join a scheduler which is already running. See docs/runners.md.
 # `autograder grade --slurm` needs no such script.
-#   sbatch deploy/runner.sbatch tls://SCHEDULER:8786 FOLDER_WITH_TLS_FILES
+#   sbatch deploy/runner.sbatch tls://SCHEDULER:8786 FOLDER_OF_AUTOGRADER_KEYS
 #SBATCH --job-name=inside-fit
 #SBATCH --array=1-4
 #SBATCH --gres=gpu:1

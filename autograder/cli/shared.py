@@ -155,7 +155,7 @@ def needing_the_server_extra() -> Iterator[None]:
 
 
 def say(text: str) -> None:
-    """On stderr, which leaves stdout to the results. The text may quote a student's file name."""
+    """Prints on stderr, which leaves stdout to the results. The text may quote a file name."""
     print(printable(text), file=sys.stderr, flush=True)
 
 

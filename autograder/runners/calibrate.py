@@ -40,7 +40,8 @@ _STORED = TypeAdapter(StoredCalibration)
 
 
 def calibration_folder() -> Path:
-    if folder := os.environ.get("AUTOGRADER_CALIBRATIONS"):
+    folder = os.environ.get("AUTOGRADER_CALIBRATIONS")
+    if folder:
         return Path(folder)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "inside-fit")
 
@@ -67,7 +68,7 @@ def store(path: Path, calibration: Calibration, hardware: str = "") -> None:
 
 
 def read(path: Path) -> StoredCalibration | None:
-    """None for a file that is missing or damaged, since measuring again loses nothing."""
+    """Reads a stored calibration. Gives None if it is missing or damaged, to be measured again."""
     try:
         file = _STORED.validate_json(path.read_bytes())
     except (OSError, ValueError):
@@ -80,7 +81,7 @@ def read(path: Path) -> StoredCalibration | None:
 
 
 def on_all_hardware(plan: TaskPlan) -> dict[str, Calibration]:
-    """The newest for each kind of hardware. A cluster's nodes share their home folder."""
+    """Finds the newest for each kind of hardware. A cluster's nodes share their home folder."""
     paths = (folder / file_name(plan) for folder in calibration_folder().glob("*/"))
     files = map(read, sorted(filter(os.path.isfile, paths), key=os.path.getmtime))
     return {file.hardware: file.calibration for file in files if file}
@@ -109,7 +110,7 @@ class _Calibrating:
         return self._answer("reference", plan.reference, size, _PAIRS, lambda t: t.low > clear)
 
     def grown(self, size: int) -> tuple[int, Comparison]:
-        """The size to time, and the reference at that size.
+        """Finds the size to time, and times the reference at that size.
 
         Launches and transfers cost both sides alike, and so hide a speedup. So while the reference
         is short of its targets, rounds grow for as long as that helps it.
@@ -118,7 +119,8 @@ class _Calibrating:
         for larger in sizes_above(self._plan.task, size, self._draws):
             if best.speedup > _clear_of(self._plan) or best.baseline_seconds > _LONGEST_ROUND:
                 break
-            if (timed := self.reference(larger)).speedup < _WORTH_GROWING * best.speedup:
+            timed = self.reference(larger)
+            if timed.speedup < _WORTH_GROWING * best.speedup:
                 break
             size, best = larger, timed
         return size, best
@@ -161,7 +163,7 @@ class _Calibrating:
 
 
 def _clear_of(plan: TaskPlan) -> float:
-    """The speedup above which the reference leaves every step standing."""
+    """Gives the speedup above which the reference leaves every step standing."""
     speeds = filter(None, (plan.published.speed, plan.task.speed))
     return MARGIN * max(speed.all_steps[-1].target for speed in speeds)
 
@@ -188,7 +190,7 @@ def goal_of(plan: TaskPlan, calibration: Calibration) -> Goal:
 
 
 def _stopped_too_early(calibration: Calibration, plan: TaskPlan) -> bool:
-    """It was measured for lower targets than a course has since set, and can't judge those."""
+    """Says whether it was measured for lower targets than a course has since set."""
     reference = Comparison(calibration.reference)
     budget = Budget(_PAIRS, seconds=60)
     return reference.low <= _clear_of(plan) < reference.high and not budget.spent_by(
@@ -207,7 +209,7 @@ class Calibrations:
         return self._folder / file_name(plan)
 
     def of(self, plan: TaskPlan, again: bool = False) -> Calibration:
-        """Measured on first use. One from a noisy moment serves only the run that made it."""
+        """Reads or measures one. One from a noisy moment serves only the run that made it."""
         path = self.path(plan)
         with self._locks[path]:
             if again or path not in self._known:
@@ -222,10 +224,11 @@ class Calibrations:
 
 
 def free_points(plan: TaskPlan, goal: Goal) -> str:
-    """Empty unless a step is waived."""
+    """Warns of the points that waived steps give away. Without any, the text is empty."""
     assert plan.task.speed
     steps = zip(goal.steps, plan.task.speed.all_steps, strict=True)
-    if not (points := sum(step.points for own, step in steps if own.waived)):
+    points = sum(step.points for own, step in steps if own.waived)
+    if not points:
         return ""
     return (
         f"Every right answer gets those speed points ({points:g}), however slow it is. "
@@ -236,7 +239,8 @@ def free_points(plan: TaskPlan, goal: Goal) -> str:
 def warnings_before_release(plans: Iterable[TaskPlan]) -> Iterator[str]:
     unknown = []
     for plan in (plan for plan in plans if plan.task.speed and plan.task.speed.points):
-        if not (calibrations := on_all_hardware(plan)):
+        calibrations = on_all_hardware(plan)
+        if not calibrations:
             unknown.append(plan.id)
         for hardware, calibration in calibrations.items():
             goal = goal_of(plan, calibration)

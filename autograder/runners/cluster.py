@@ -135,7 +135,7 @@ class ClusterRunners:
         return slots
 
     def expect(self, framework: str) -> None:
-        """A runner starts a framework with its first job for it."""
+        """Does nothing, since a runner starts a framework with its first job for it."""
 
     def submit(self, job: Job, starting: Starting | None = None) -> Future[Graded]:
         name = uuid.uuid4().hex

@@ -65,7 +65,7 @@ class ContainedWorker:
             self.worker.request({"do": "remember"})
 
     def take(self, task_id: str, answer: bool) -> None:
-        """From now on it plays the answer that its cells have defined, or else the baseline."""
+        """Makes it play the answer that its cells have defined, or else the baseline."""
         self._is_answer = answer
         with self._device_lock.shared():
             self.worker.request({"do": "take", "task": task_id, "answer": answer})
@@ -85,7 +85,7 @@ class ContainedWorker:
         return Played(reply.arrays, reply.seconds)
 
     def run_for_memory(self, case: Case, seed: int, inputs: Data) -> Played:
-        """All that the worker has come to hold since `take` counts."""
+        """Plays a round, and counts all that the worker has come to hold since `take`."""
         worker = self.worker
         # Alone, because another student's round on a shared baseline would reset its peak.
         with (
@@ -178,7 +178,7 @@ class Baselines:
                 warm.side.close()
 
     def discard(self) -> None:
-        """After a fault. One that is in use is closed by its last user."""
+        """Closes the warm baselines after a fault. One in use is closed by its last user."""
         with self.device_lock.shared(), self._lock:
             for warm in self._warm.values():
                 if not warm.users:

@@ -58,7 +58,7 @@ def _started() -> Iterator[None]:
 
 
 def _asked(question: Callable[..., Any], handle: Any, default: Any) -> Any:
-    """Many questions are only for some kinds of card."""
+    """Asks NVML a question that only some kinds of card can answer."""
     with suppress(pynvml.NVMLError):
         return question(handle)
     return default
@@ -66,7 +66,8 @@ def _asked(question: Callable[..., Any], handle: Any, default: Any) -> Any:
 
 def _mode_obstacle(handle: Any) -> str:
     shared = pynvml.NVML_COMPUTEMODE_DEFAULT
-    if (mode := _asked(pynvml.nvmlDeviceGetComputeMode, handle, shared)) == shared:
+    mode = _asked(pynvml.nvmlDeviceGetComputeMode, handle, shared)
+    if mode == shared:
         return ""
     name = "prohibited" if mode == pynvml.NVML_COMPUTEMODE_PROHIBITED else "exclusive-process"
     return (
@@ -93,7 +94,7 @@ def _card(index: int) -> Card:
 
 
 def survey() -> CardSurvey:
-    """One card that doesn't answer hides no other."""
+    """Asks NVML for the cards, which starts no CUDA. One that doesn't answer hides no other."""
     cards, driver, errors = [], "", {}
     try:
         with _started():
@@ -161,7 +162,7 @@ def _named(cards: list[Card], entry: str) -> list[Card]:
 
 
 def visible(cards: list[Card], setting: str | None) -> list[Card]:
-    """The cards and slices under CUDA_VISIBLE_DEVICES. An entry that names none ends the list.
+    """Selects cards and slices by CUDA_VISIBLE_DEVICES. An entry that names none ends the list.
 
     Numbers count in NVML's order, which `nvidia-smi` shows. Workers are then given UUIDs, so the
     card that is watched is the card that is used, even where CUDA would number them otherwise.
@@ -178,7 +179,7 @@ def visible(cards: list[Card], setting: str | None) -> list[Card]:
 
 
 def find_devices(choice: DeviceChoice, say: Say = lambda text: None) -> list[Device]:
-    """One timing slot each. A broken driver is no reason for `auto` to take other hardware."""
+    """Finds the devices to time on. A broken driver is no reason for `auto` to take the CPU."""
     if choice is DeviceChoice.CPU:
         return [cpu()]
     setting, found = os.environ.get("CUDA_VISIBLE_DEVICES"), survey()
@@ -196,12 +197,12 @@ def find_devices(choice: DeviceChoice, say: Say = lambda text: None) -> list[Dev
 
 
 def other_users(device: Device) -> list[int]:
-    """The processes on a card. Ask before starting any worker on it."""
+    """Lists the processes on a card. Ask before starting any worker on it."""
     return processes_on(device.card) if device.card else []
 
 
 def describe(device: Device, framework: Framework) -> Runner:
-    """The fingerprint covers the machine's identity too, so a shared home folder is harmless."""
+    """Describes a device. The fingerprint covers the host too, so a shared home is harmless."""
     versions = {"inside-fit": installed_version("inside-fit"), **framework.versions()}
     versions["python"] = platform.python_version()
     if device.driver:
@@ -255,7 +256,7 @@ class DeviceLock:
         return self._turn(alone=False)
 
     def alone(self) -> AbstractContextManager[None]:
-        """Not for use inside `shared`."""
+        """Waits until this thread has the device to itself. Not for use inside `shared`."""
         return self._turn(alone=True)
 
     @contextmanager

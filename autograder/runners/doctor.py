@@ -133,7 +133,8 @@ def _containment() -> DoctorCheck:
 def _examine_device(
     device: Device, frameworks: list[str], contained: bool
 ) -> Iterator[DoctorCheck]:
-    if others := other_users(device):
+    others = other_users(device)
+    if others:
         pids = ", ".join(map(str, others))
         yield DoctorCheck(
             "device", Severity.FIX, f"Process {pids} is using {device.name}. Stop it."
@@ -175,10 +176,11 @@ def _versions(catalog: Catalog, frameworks: list[str]) -> DoctorCheck:
 
 
 def examine(choice: DeviceChoice, catalog: Catalog) -> Iterator[DoctorCheck]:
-    """With each framework that is installed, on one card of each model."""
+    """Runs the checks with each installed framework, on one card of each model."""
     frameworks = [name for name in DOCTOR_ANSWERS if all(FRAMEWORKS[name].versions().values())]
     yield _versions(catalog, frameworks)
-    yield (containment := _containment())
+    containment = _containment()
+    yield containment
     warnings: list[str] = []
     try:
         devices = find_devices(choice, warnings.append)

@@ -27,7 +27,7 @@ class DoctorAnswers:
     is_on_gpu: Callable[[Any], bool]
 
     def row_by_row(self, x: Any) -> Any:
-        """The baseline: the sum of the squares."""
+        """Sums the squares slowly, as the baseline."""
         total = x[0] * x[0]
         for index in range(1, len(x)):
             total = total + x[index] * x[index]
@@ -37,7 +37,7 @@ class DoctorAnswers:
         return (self.tensor(np.ones((1, len(x)), np.float32)) @ (x * x))[0]
 
     def leaving_work_queued(self, x: Any) -> Any:
-        """As fast as `at_once`, unless the grader waits for products that nobody keeps."""
+        """Seems as fast as `at_once`, unless the grader waits for products that nobody keeps."""
         matrix, times = _heavy_work(self)
         result, product = self.at_once(x), matrix
         float(result[0])
@@ -54,7 +54,7 @@ class DoctorAnswers:
 
 @cache
 def _heavy_work(kit: DoctorAnswers, side: int = 512) -> tuple[Any, int]:
-    """A matrix, and how many products with it keep this device busy for long enough."""
+    """Finds a matrix, and how many products with it keep this device busy for long enough."""
     matrix, seconds = kit.tensor(np.eye(side, dtype=np.float32)), []
     for _ in range(3):
         start = time.perf_counter()

@@ -123,7 +123,8 @@ class _TimedGrading:
         slot = self._slot_for(plan.task.runs_on)
         try:
             goal = slot.goal(plan)
-            if not (result := self._first_try(plan, slot, run, goal)):
+            result = self._first_try(plan, slot, run, goal)
+            if not result:
                 # A fault of ours, or a full card: once more, alone, and without the warm baselines.
                 slot.baselines.discard()
                 with slot.device_lock.alone():
@@ -175,14 +176,15 @@ class _TimedGrading:
     def _with_second_opinion(
         self, plan: TaskPlan, slot: Slot, goal: Goal | None, result: TaskResult
     ) -> TaskResult:
-        """A student can check only on their own machine, and at the sizes that the task names.
+        """Sends a failure to review if the answer is right on a CPU, at the task's own sizes.
 
-        So an answer that is right in that way, and fails here, is not theirs to lose.
+        That is all that a student can check, so such a failure is not theirs to lose.
         """
         if result.correct or result.needs_review or result.failure in _SAME_ANYWHERE:
             return result
         doubts = ["on a CPU"] if slot.device.card else []
-        if goal and goal.size and (speed := plan.task.speed):
+        speed = plan.task.speed
+        if goal and goal.size and speed:
             if goal.size > speed.sizes[-1]:
                 doubts.append("on smaller rounds")
             step = Goal(_ANY_SPEED, size=min(goal.size, speed.sizes[-1]), waived=not goal.targets)

@@ -18,10 +18,10 @@ _MAX_LANES = 4
 
 class Runners(Protocol):
     def capacity(self) -> int:
-        """How many jobs can be under way at once. Raises InputError if none can."""
+        """Says how many jobs can be under way at once. Raises InputError if none can."""
 
     def expect(self, framework: str) -> None:
-        """A hint that jobs for this framework will follow."""
+        """Takes a hint that jobs for this framework will follow."""
 
     def submit(self, job: Job, starting: Starting | None = None) -> Future[Graded]: ...
 
@@ -45,7 +45,8 @@ class LocalRunners:
         self._threads = ThreadPoolExecutor(len(self._lanes))
         for device in self.devices:
             say(f"Using the {device.kind.upper()}: {device.name}.")
-            if others := other_users(device):
+            others = other_users(device)
+            if others:
                 say(
                     f"Warning: process {', '.join(map(str, others))} is using that GPU, and will "
                     "disturb the timings."
@@ -59,7 +60,7 @@ class LocalRunners:
             self._started(device if ADAPTERS[framework].runs_on_gpu else cpu(), framework)
 
     def slot(self, framework: str, device: Device | None = None, needs_gpu: bool = False) -> Slot:
-        """A slot that works. Raises InputError if there is none."""
+        """Finds a slot that works. Raises InputError if there is none."""
         device = device or self.devices[0]
         if not device.card or not ADAPTERS[framework].runs_on_gpu:
             return self._started(cpu(), framework)

@@ -29,7 +29,7 @@ _ROOM = {"seconds": 4, "memory_mb": 2, "processes": 2, "threads": 2}
 
 
 def fitted(limits: Limits, needs: Usage) -> Limits:
-    """A limit that the instructor has set below its default stays as it is."""
+    """Raises the limits to suit the reference, except those that were set below their default."""
     raised = {
         name: max(getattr(limits, name), round(factor * getattr(needs, name)))
         for name, factor in _ROOM.items()
@@ -50,13 +50,13 @@ class ReferenceNeeds:
         return self._known.get(plan.key, Usage())
 
     def measure(self, plan: TaskPlan, size: int | None) -> None:
-        """`size` is that of the timed rounds, if there are any."""
+        """Measures what the reference uses. `size` is that of the timed rounds, if any."""
         with self._lock:
             if plan.key not in self._known:
                 self._known[plan.key] = self._of_the_reference(plan, size)
 
     def memory(self, plan: TaskPlan) -> MemoryResult:
-        """How the reference does on the task's memory target."""
+        """Measures the reference against the task's memory target."""
         with self._lock:
             if plan.key not in self._peaks:
                 with self._reference(plan, []) as trial:
@@ -92,7 +92,7 @@ class ReferenceNeeds:
 
 
 def _compile_cache(device: Device) -> Path | None:
-    """One for each model of card and driver, so that a cluster's equal nodes share it."""
+    """Makes one for each model of card and driver, so that a cluster's equal nodes share it."""
     if device.card:
         with suppress(OSError):  # A read-only home only costs time.
             return private_folder("compiled", digest(device.name, device.driver)[:16])
@@ -135,7 +135,7 @@ class Slot:
         return ContainedWorker(self.server, self.device_lock, code, limits, files)
 
     def goal(self, plan: TaskPlan) -> Goal | None:
-        """What an answer has to reach here. A task's first use calibrates it."""
+        """Gives what an answer has to reach here. A task's first use calibrates it."""
         return goal_of(plan, self.calibrations.of(plan)) if plan.task.speed else None
 
     def close(self) -> None:

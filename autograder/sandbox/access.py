@@ -50,14 +50,15 @@ def _expand(patterns: str) -> list[Path]:
 def worker_access(
     writable: Iterable[Path], libraries: Iterable[Path], private: Iterable[Path], gpu: bool
 ) -> FileAccess:
-    """For the process that calls this."""
+    """Lists the files that the calling process may use once it is contained."""
     private = list(private)
     # Not all of sys.path: in a checkout it holds the folder with solutions/ and its history.
     python = [sys.executable, sys.prefix, sys.base_prefix, *site.getsitepackages()]
     python += [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
     needed = [*map(Path, python), Path(np.__file__).resolve().parents[1]]
     needed.append(Path(autograder.__file__).parent)
-    if clash := {path.resolve() for path in needed} & set(private):
+    clash = {path.resolve() for path in needed} & set(private)
+    if clash:
         raise OSError(f"{min(clash)} holds both Python and private files. Keep them apart")
     public = (own for own in libraries if not any(map(own.resolve().is_relative_to, private)))
     readable = [*needed, *_expand(_SYSTEM), *public]
@@ -69,7 +70,7 @@ def worker_access(
 
 
 def library_paths() -> list[Path]:
-    """In the grader: what a worker must read of the libraries that the environment names."""
+    """Lists, in the grader, what a worker must read of the libraries that the environment names."""
     named = [f for name in LIBRARY_VARIABLES for f in os.environ.get(name, "").split(os.pathsep)]
     named += re.findall(r"--xla_gpu_cuda_data_dir=(\S+)", os.environ.get("XLA_FLAGS", ""))
     folders = map(Path, named)

@@ -61,7 +61,8 @@ class _Outputs:
             self.kept.append({"output_type": kind, "data": text})
 
     def write(self, name: str, text: str) -> None:
-        if kept := text[: self._room[name]]:
+        kept = text[: self._room[name]]
+        if kept:
             self._room[name] -= len(kept)
             if not self.kept or self.kept[-1].get("name") != name:
                 self.kept.append({"output_type": "stream", "name": name, "text": ""})
@@ -143,7 +144,8 @@ class _Shell(InteractiveShell):
 
     def system(self, command: str) -> None:
         # IPython's own needs a terminal device, which a contained worker can't open.
-        if not _NOT_RUN.search(command := self.var_expand(command, depth=1)):
+        command = self.var_expand(command, depth=1)
+        if not _NOT_RUN.search(command):
             done = subprocess.run(command, shell=True, capture_output=True, errors="replace")
             print(done.stdout + done.stderr, end="")
 
@@ -153,7 +155,7 @@ class _Shell(InteractiveShell):
 
 
 def shell() -> Any:
-    """This process's one shell. It starts no thread, so it can be made before a fork."""
+    """Gives this process's one shell. It starts no thread, so it can be made before a fork."""
     if not _Shell.initialized():
         _Shell.instance(
             config=Config({"HistoryManager": {"enabled": False}}),
@@ -202,7 +204,8 @@ class Cells:
         with redirect_stdout(_Stream("stdout")), redirect_stderr(_Stream("stderr")):
             result = own.run_cell(source, store_history=False)
         report = {"outputs": own.outputs.kept, "error": None, "bound": self._bound(watch)}
-        if (error := result.error_before_exec or result.error_in_exec) is not None:
+        error = result.error_before_exec or result.error_in_exec
+        if error is not None:
             report["error"] = failure_of(error, locate).report() | {
                 "name": type(error).__name__,
                 "statement": line,
@@ -211,7 +214,7 @@ class Cells:
         return report
 
     def run_with_interrupt(self, source: str, number: int, seconds: float) -> dict[str, Any]:
-        """As nbgrader does, this interrupts a cell that takes too long."""
+        """Runs a cell, and interrupts it as nbgrader does if it takes too long."""
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, seconds)
         report = self.run(source, number)
@@ -222,7 +225,7 @@ class Cells:
         return report
 
     def remember(self) -> None:
-        """Later cells can add names, but those that exist now get their values back."""
+        """Notes the names that exist now. They get these values back when the answer is taken."""
         self._remembered = dict(shell().user_ns)
 
     def answer(self, name: str) -> Any:

@@ -120,9 +120,10 @@ def contain(access: FileAccess, way: ContainmentMethod) -> None:
 
 
 def error_in_a_fork(action: Callable[[], object]) -> str:
-    """Empty if it went well. For what can't be undone, or may leave a process unusable."""
+    """Tries in a fork what can't be undone, and gives its error, or "" if it went well."""
     reading, writing = os.pipe()
-    if (child := os.fork()) == 0:
+    child = os.fork()
+    if child == 0:
         try:
             action()
         except Exception as error:
@@ -150,7 +151,8 @@ def best_way() -> ContainmentMethod:
             ContainmentMethod(version, own) for version in versions for own in (True, False)
         ):
             if way.landlock or way.namespaces:
-                if not (refusal := error_in_a_fork(partial(contain, access, way))):
+                refusal = error_in_a_fork(partial(contain, access, way))
+                if not refusal:
                     return way
                 no_landlock, no_root = (
                     (refusal, no_root) if way.landlock else (no_landlock, refusal)

@@ -50,7 +50,7 @@ def frames_in(text: str) -> list[tuple[str, int]]:
 
 
 def _frames_of(error: BaseException) -> list[tuple[str, int]]:
-    """Innermost first. AutoGraph moves the student's frames from the traceback to the message."""
+    """Lists the frames, innermost first, with those that AutoGraph has moved to the message."""
     called = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
         called.append((error.filename or "", error.lineno or 1))
@@ -64,7 +64,7 @@ def _text(error: BaseException) -> str:
 
 
 def summary_of(error: BaseException) -> str:
-    """The message without the stacks that frameworks put in, or Keras's list of arguments."""
+    """Gives the message without the stacks that frameworks put in, or Keras's list of arguments."""
     text = re.sub(r"\x1b\[[0-9;]*m", "", _text(error))
     if text.startswith("in user code:"):
         text = re.split(r"\n {4}[\w.]+(?:Error|Exception): ", text, maxsplit=1)[-1]
@@ -99,16 +99,17 @@ def locate(file: str, line: int) -> str:
 
 
 def statement_note(line: int) -> bytes:
-    """Written beside the stack dumps, which a very deep stack cuts short."""
+    """Makes the note that goes beside the stack dumps, which a very deep stack cuts short."""
     return f"{_STATEMENT}{line}\n".encode()
 
 
 def failure_in_dump(dump: str, kind: str, what: str, detail: str = "") -> SideFailed:
-    """For a process that had to be ended: where it was, by faulthandler's last dump."""
+    """Finds where a process was when it had to be ended, by faulthandler's last dump."""
     _, _, last = dump.rpartition(_STATEMENT)
     frames = frames_in(last.rpartition("Stack (most recent")[2])
     where = next(filter(None, (locate(*frame) for frame in frames)), "")
     failed = SideFailed(kind, what, detail, where)
-    if line := re.match(r"\d{1,6}", last):
+    line = re.match(r"\d{1,6}", last)
+    if line:
         failed.statement = int(line[0])
     return failed

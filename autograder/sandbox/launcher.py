@@ -107,7 +107,7 @@ class ForkServer:
 
     @contextmanager
     def scratch(self, files: Mapping[str, bytes]) -> Iterator[Path]:
-        """A new folder for a worker, with these files in it."""
+        """Makes a new folder for a worker, with these files in it, and removes it afterwards."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         try:
@@ -117,7 +117,7 @@ class ForkServer:
             remove_tree(folder)
 
     def fork(self, channel: int, output: int, stack: int) -> int:
-        """The id of a new worker, which leads a process group of its own."""
+        """Starts a worker, which leads a process group of its own, and returns its id."""
         with self._lock:
             if self._closed:
                 raise ServerLost("The fork server was closed.")
@@ -137,7 +137,8 @@ class ForkServer:
     def end(self, worker: int) -> int:
         """Kills the worker's whole group, and returns its exit code."""
         with self._lock:
-            if (code := self._ask(str(worker).encode(), [])) is None:
+            code = self._ask(str(worker).encode(), [])
+            if code is None:
                 raise ServerLost("The fork server was restarted.")
             return code
 

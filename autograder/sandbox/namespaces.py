@@ -32,7 +32,7 @@ def _mount_empty(target: Path) -> None:
 
 
 def enter() -> None:
-    """An empty network, and mounts that no other process sees."""
+    """Gives this process an empty network, and mounts that no other process sees."""
     user, group = os.geteuid(), os.getegid()
     try:
         call_libc("unshare", _NEW_MOUNTS | _NEW_IPC | _NEW_NETWORK)
@@ -45,7 +45,7 @@ def enter() -> None:
 
 
 def mount_shared_memory(keep: list[Path]) -> None:
-    """An empty one, but for those of these folders that were in the host's."""
+    """Mounts an empty /dev/shm, but for those of these folders that were in the host's."""
     inside = [own for own in map(Path.resolve, keep) if SHARED_MEMORY.resolve() in own.parents]
     held = _held(inside)
     _mount_empty(SHARED_MEMORY)
@@ -53,7 +53,7 @@ def mount_shared_memory(keep: list[Path]) -> None:
 
 
 def _held(folders: Iterable[Path]) -> dict[Path, int]:
-    """Open, so that they can still be bound after a mount has hidden them."""
+    """Opens folders, so that they can still be bound after a mount has hidden them."""
     return {folder: os.open(folder, os.O_PATH) for folder in sorted(folders)}
 
 
@@ -69,7 +69,7 @@ def _inside(root: Path, path: Path) -> Path:
 
 
 def _layers(access: FileAccess) -> Iterator[tuple[Path, bool]]:
-    """From the outside in, each path at which it changes whether files are readable."""
+    """Yields, from the outside in, each path at which it changes whether files are readable."""
     layers: dict[Path, bool] = {}
     own = {path.resolve(): True for path in access.readable} | dict.fromkeys(access.private, False)
     for path, readable in sorted(own.items()):
@@ -79,7 +79,7 @@ def _layers(access: FileAccess) -> Iterator[tuple[Path, bool]]:
 
 
 def _links_on(path: Path) -> Iterator[tuple[Path, str]]:
-    """Every link that the kernel follows on its way to `path`, with its text."""
+    """Yields every link that the kernel follows on its way to `path`, with its text."""
     for step in filter(Path.is_symlink, (*path.parents, path)):
         link = step.parent.resolve() / step.name
         yield link, os.readlink(link)
@@ -105,7 +105,7 @@ def _mounts_under(root: Path) -> list[Path]:
 
 
 def enter_own_root(access: FileAccess) -> None:
-    """After `enter`. Only a process with capabilities can leave it, so drop those next."""
+    """Builds and enters the root, after `enter`. Capabilities could leave it, so drop them next."""
     named = (*access.readable, *access.devices, *access.writable)
     links = {link: text for path in named for link, text in _links_on(path)}
     links |= {Path("/dev", name): f"/proc/self/{own}" for name, own in _STREAMS.items()}
@@ -123,7 +123,8 @@ def enter_own_root(access: FileAccess) -> None:
     for folder in held:
         _inside(root, folder).mkdir(parents=True, exist_ok=True)
     for link, text in links.items():
-        if not os.path.lexists(own := _inside(root, link)):
+        own = _inside(root, link)
+        if not os.path.lexists(own):
             own.parent.mkdir(parents=True, exist_ok=True)
             own.symlink_to(text)
     for point in _mounts_under(root):

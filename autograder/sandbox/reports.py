@@ -57,11 +57,12 @@ def error_output(name: str, text: str, where: str = "") -> Any:
 
 
 def cell_report(said: Any, seconds: float = 0.0) -> CellReport:
-    """From what `Cells.run` returns. Raises SideFailed for anything else."""
+    """Rebuilds what `Cells.run` returns. Raises SideFailed for anything else."""
     try:
         outputs = [_output(output) for output in said["outputs"]]
         bound = {str(name): bool(value) for name, value in said["bound"].items()}
-        if not (error := said["error"]):
+        error = said["error"]
+        if not error:
             return CellReport(outputs, bound=bound, seconds=seconds)
         failed = reported_failure(error)
         failed.statement = max(1, int(error["statement"]))

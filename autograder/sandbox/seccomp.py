@@ -119,12 +119,13 @@ def _rules(signals_scoped: bool, may_truncate: bool) -> Iterator[_Rule]:
 
 
 def _assemble(rules: Iterator[_Rule], column: int, architecture: int) -> list[tuple[int, ...]]:
-    """Classic BPF: (code, jump if true, jump if false, operand), over `struct seccomp_data`."""
+    """Writes classic BPF over `seccomp_data`: (code, jump if true, jump if false, operand)."""
     refuse = (_RETURN, 0, 0, _FAIL | errno.ENOSYS)
     program: list[tuple[int, ...]] = [(_LOAD, 0, 0, 4), (_JUMP_EQUAL, 1, 0, architecture), refuse]
     program += [(_LOAD, 0, 0, 0), (_JUMP_AT_LEAST, 0, 1, _X32_CALLS), refuse]
     for call, error, conditions in rules:
-        if (number := _NUMBERS[call][column]) is None:
+        number = _NUMBERS[call][column]
+        if number is None:
             continue
         block: list[tuple[int, ...]] = [(_RETURN, 0, 0, _FAIL | error)]
         for condition in conditions:

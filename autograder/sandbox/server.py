@@ -50,7 +50,8 @@ def _pass_on_signal(line: socket.socket, worker: int) -> bool:
     """Sends the signal that a worker asks for on `line`. Returns False if that has been closed."""
     message = b""
     with suppress(OSError, struct.error):
-        pid, number = _MESSAGE.unpack(message := line.recv(_MESSAGE.size))
+        message = line.recv(_MESSAGE.size)
+        pid, number = _MESSAGE.unpack(message)
         if pid > 0 and number != signal.SIGCONT and os.getpgid(pid) == worker:
             os.kill(pid, number)
     return bool(message)
@@ -62,7 +63,8 @@ def start_cuda_driver() -> None:
     A framework that can't start it only says that it sees no GPU.
     """
     driver = ctypes.CDLL("libcuda.so.1")
-    if code := driver.cuInit(0):
+    code = driver.cuInit(0)
+    if code:
         name, meaning = ctypes.c_char_p(b"?"), ctypes.c_char_p(b"?")
         driver.cuGetErrorName(code, ctypes.byref(name))
         driver.cuGetErrorString(code, ctypes.byref(meaning))
@@ -125,7 +127,8 @@ class _WorkerForker:
     def _fork(self, files: list[int]) -> int:
         leave = os._exit
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        if (worker := os.fork()) == 0:
+        worker = os.fork()
+        if worker == 0:
             try:
                 for line in (self._control, ours, *self._lines):
                     line.close()
@@ -147,7 +150,7 @@ class _WorkerForker:
         return worker
 
     def end(self, worker: int) -> int:
-        """The worker's exit code. Its id can't have been reused, since only this reaps it."""
+        """Kills a worker's group and gives its exit code. Nothing else frees its id for reuse."""
         self.workers.remove(worker)
         os.killpg(worker, signal.SIGKILL)
         code = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])

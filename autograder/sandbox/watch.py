@@ -29,7 +29,7 @@ class Limits:
     output_mb: int = 16
 
     def beside(self, files: Mapping[str, bytes]) -> "Limits":
-        """The files that a worker is given don't count against what it may write."""
+        """Adds room for the files that a worker is given, beside what it may write."""
         return replace(self, disk_mb=self.disk_mb + sum(map(len, files.values())) // MB)
 
     def on_a_gpu(self) -> "Limits":
@@ -69,7 +69,7 @@ def group_of(leader: int) -> list[psutil.Process]:
 
 
 def _unnamed_file_bytes(process: psutil.Process) -> dict[tuple[int, int], int]:
-    """Deleted and in-memory files take room without showing in the scratch folder."""
+    """Measures deleted and in-memory files, which don't show in the scratch folder."""
     files = {}
     for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
         with suppress(OSError):
@@ -95,7 +95,7 @@ def usage_of(leader: int, scratch: Path, limits: Limits) -> Usage:
 
 
 def breach(used: Usage, limits: Limits) -> tuple[str, str] | None:
-    """The kind of limit that has been passed, and the words for it."""
+    """Names the kind of limit that has been passed, if any, and gives the words for it."""
     if used.processes > limits.processes:
         return "processes", f"started more than {limits.processes} processes"
     if used.memory_mb > limits.memory_mb:
@@ -108,7 +108,7 @@ def breach(used: Usage, limits: Limits) -> tuple[str, str] | None:
 
 
 def starved(leader: int, seconds: float) -> bool:
-    """Whether the group spent `seconds` mostly ready to run, but not running."""
+    """Says whether the group spent `seconds` mostly ready to run, but not running."""
     running = queueing = 0.0
     for process in group_of(leader):
         with suppress(OSError, ValueError, psutil.Error):
@@ -122,13 +122,14 @@ MAX_ENTRIES = 10_000
 
 
 def bytes_used(folder: Path) -> float:
-    """Infinite for a folder that has too many entries or can't be inspected."""
+    """Measures a folder. One that has too many entries or can't be inspected is infinite."""
     total, entries, waiting = 0, 0, [str(folder)]
     while waiting:
         try:
             with os.scandir(waiting.pop()) as listing:
                 for entry in listing:
-                    if (entries := entries + 1) > MAX_ENTRIES:
+                    entries += 1
+                    if entries > MAX_ENTRIES:
                         return float("inf")
                     total += entry.stat(follow_symlinks=False).st_blocks * 512
                     if entry.is_dir(follow_symlinks=False):
@@ -169,14 +170,14 @@ def _megabytes(pid: int) -> dict[str, float]:
 
 
 def held_mb(pid: int) -> float:
-    """Without the pages of libraries, which belong to no answer."""
+    """Measures resident memory, without the pages of libraries, which belong to no answer."""
     now = _megabytes(pid)
     return now.get("VmRSS", 0) - now.get("RssFile", 0)
 
 
 @contextmanager
 def watching(pid: int, scratch: Path, given_mb: float) -> Iterator[WatchedMemory]:
-    """The kernel keeps the peak itself, so none is too short to be seen.
+    """Measures a worker's peak. The kernel keeps it, so none is too short to be seen.
 
     The worker can't reset that record, because it may not write to /proc. `given_mb` is the size
     of the files that it was given.

@@ -69,7 +69,8 @@ def read_exactly(receive_into: Callable[[memoryview], int], size: int) -> bytear
     buffer = bytearray(size)
     view = memoryview(buffer)
     while view:
-        if not (received := receive_into(view)):
+        received = receive_into(view)
+        if not received:
             raise EOFError
         view = view[received:]
     return buffer

@@ -28,7 +28,7 @@ _ROUND_FACTOR = 3
 def check_notebook(
     path: Path, show: Callable[[TaskResult], None], seconds: float
 ) -> SubmissionResult:
-    """`seconds` is the limit for one cell."""
+    """Runs a notebook and judges each of its tasks. `seconds` is the limit for one cell."""
     if not path.is_file():
         raise InputError(f"{path} is not a file.")
     refused = SubmissionResult(path.stem, "", Status.REFUSED, "", (), None, 0.0, file=path.name)
@@ -55,7 +55,8 @@ def check_notebook(
             with closing(run.kernel(task, whole)) as kernel:
                 return kernel.judge(task, changes.get(task.id, {}), run.is_untouched(task))
 
-        show(result := run.judged(task, once))
+        result = run.judged(task, once)
+        show(result)
         return result
 
     with closing(run):
@@ -78,13 +79,14 @@ def check_notebook(
 def _folder_of(notebook: Notebook, path: Path) -> Folder:
     folders = for_a_student(path.parent)
     handouts = [handout(folder.assignment, as_given(folder)[0]) for folder in folders.values()]
-    if match := Recogniser(handouts).match(notebook, path.name, ""):
+    match = Recogniser(handouts).match(notebook, path.name, "")
+    if match:
         return folders[match.assignment]
     raise unknown(f"The assignment {declared_assignment(notebook) or f'of {path.name}'}")
 
 
 def _course_changes(program: Program) -> dict[str, dict[str, Any]]:
-    """The points and targets that this course's test cells pass to `check`."""
+    """Reads the points and targets that this course's test cells pass to `check`."""
     tests = program.tests.items()
     return {task: check_calls(program.cells[index].source).get(task, {}) for task, index in tests}
 

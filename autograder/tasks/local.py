@@ -40,9 +40,9 @@ _TIMED_ONCE = (
 
 
 def _give_back_free_memory() -> None:
-    """glibc keeps freed memory, and a round that reuses it would seem to need none."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)
+    """Makes glibc release freed memory, or a round that reuses it would seem to need none."""
+    if sys.platform == "linux" and hasattr(ctypes.CDLL(None), "malloc_trim"):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class LocalSide:
@@ -73,7 +73,7 @@ class LocalSide:
             return Played(results, time.perf_counter() - start)
 
     def run_for_memory(self, case: Case, seed: int, inputs: Data) -> Played:
-        """The process doesn't grow if its allocator has room, so the framework counts too."""
+        """Estimates a round's peak from the growth of the process and the framework's count."""
         _give_back_free_memory()
         process, done = psutil.Process(), threading.Event()
         sizes = [process.memory_info().rss]
@@ -107,7 +107,7 @@ class _TimedOnce(LocalSide):
 
     @staticmethod
     def suits(task: Task) -> bool:
-        """Not if any check needs the baseline's results for the round."""
+        """Says whether all checks can do without the baseline's results for the round."""
         return bool(task.accuracy) and all(isinstance(check, Holds) for check in task.checks)
 
     def run(self, case: Case, seed: int, inputs: Data) -> Played:
@@ -161,7 +161,7 @@ class _FirstRound:
 def judge_here(
     task: Task, answer: Any, locate: Locate, untouched: bool, guard: Guard = nullcontext
 ) -> TaskResult:
-    """On the public cases, against the published targets."""
+    """Judges an answer in this process, on the public cases and against the published targets."""
     task.adapter.load()
     goal = published_goal(task)
     if goal and task.speed:

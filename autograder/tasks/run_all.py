@@ -38,7 +38,7 @@ class Kernel(Protocol):
         """Raises SideFailed if the process ended, or had to be ended."""
 
     def remember(self) -> None:
-        """The names that exist now get their values back before the answer is taken."""
+        """Notes the names that exist now. They get these values back when the answer is taken."""
 
     def close(self) -> None: ...
 
@@ -109,7 +109,7 @@ class RunAll(Generic[K]):
         self._spare = None
 
     def kernel(self, task: Task, whole: bool = False) -> K:
-        """One in which the task's answer is defined. The caller closes it.
+        """Gives a kernel in which the task's answer is defined. The caller closes it.
 
         With `whole`, the later cells have run too, and have added the names that they define.
         """
@@ -126,7 +126,8 @@ class RunAll(Generic[K]):
 
     def is_untouched(self, task: Task) -> bool:
         end, program = self._end_of(task), self._program
-        if program.starters is None or not (defined := self._defined_in(task)):
+        defined = self._defined_in(task)
+        if program.starters is None or not defined:
             return False
         ran = [
             cell.source.removesuffix(self._troubles[index].rest if index in self._troubles else "")
@@ -138,7 +139,7 @@ class RunAll(Generic[K]):
         return starters.is_untouched(task.id, ran) and bool(last & starters.own[task.id])
 
     def judged(self, task: Task, judge: Callable[[bool], TaskResult]) -> TaskResult:
-        """`judge(whole)` judges the answer in `kernel(task, whole)`."""
+        """Judges a task and names the cells to blame. `judge(whole)` uses `kernel(task, whole)`."""
         result = judge(False)
         if result.cause == UNDEFINED and self._end_of(task) < len(self._program.cells):
             result = judge(True)
@@ -146,9 +147,8 @@ class RunAll(Generic[K]):
             return result
         troubles = [trouble for _, trouble in sorted(self._troubles.items())]
         causes = [t for t in troubles if definition_of(task.defines).search(t.rest)]
-        if doubts := [
-            t for t in causes + troubles if t.stopped and self._may_be_why(t, task, result)
-        ]:
+        doubts = [t for t in causes + troubles if t.stopped and self._may_be_why(t, task, result)]
+        if doubts:
             message = f"{result.message} {doubts[0]} That cell may be the cause."
             return replace(result, message=message, needs_review=True)
         if result.failure in _MISSING:
@@ -160,24 +160,25 @@ class RunAll(Generic[K]):
         return {trouble.failed.kind for trouble in self._troubles.values() if trouble.fatal}
 
     def warnings(self) -> Iterator[str]:
-        """Each cell that was stopped or failed, and each answer that is defined more than once."""
+        """Names each cell that was stopped or failed, and each answer that is defined twice."""
         troubles = [t for _, t in sorted(self._troubles.items()) if t.stopped or not t.cell.given]
         troubles.sort(key=lambda trouble: not trouble.stopped)
         yield from map(str, troubles[:_MOST_WARNINGS])
         if len(troubles) > _MOST_WARNINGS:
             yield f"Another {len(troubles) - _MOST_WARNINGS} cells were stopped or failed."
         for name, cells in self._definitions.items():
-            if len(defining := [index for index in sorted(cells) if cells[index]]) > 1:
+            defining = [index for index in sorted(cells) if cells[index]]
+            if len(defining) > 1:
                 number = self._program.cells[defining[-1]].number
                 yield f"`{name}` is defined in {len(defining)} cells. Cell {number} is graded."
 
     def _defined_in(self, task: Task) -> list[int]:
-        """A later `speedup = 2.3` doesn't replace a function of that name as the answer."""
+        """Finds the cells that define the answer. A later `speedup = 2.3` replaces no function."""
         cells = self._definitions.get(task.defines, {})
         return sorted([index for index, is_callable in cells.items() if is_callable] or cells)
 
     def _end_of(self, task: Task) -> int:
-        """How many cells run before the task is judged."""
+        """Counts the cells that run before the task is judged."""
         program = self._program
         if not self._surveyed:
             own = [index for index, cell in enumerate(program.cells) if not cell.given]
@@ -197,7 +198,8 @@ class RunAll(Generic[K]):
         """Runs one cell, and says whether the kernel is still there."""
         cell, earlier = self._program.cells[index], self._troubles.get(index)
         until = earlier.failed.statement if earlier and earlier.fatal else None
-        if not (seconds := self._allowance(index)):
+        seconds = self._allowance(index)
+        if not seconds:
             failed = SideFailed("timeout", "was not run, since the cells above took too long")
             self._troubles[index] = _Trouble(cell, failed, stopped=True, fatal=True)
         try:
@@ -257,8 +259,9 @@ class RunAll(Generic[K]):
 
 
 def _names_in(source: str) -> set[str]:
-    """Its global names, and the words in its strings, which may name files."""
-    if (found := statements(source)) is None:
+    """Finds its global names, and the words in its strings, which may name files."""
+    found = statements(source)
+    if found is None:
         return set(re.findall(r"\w+", source))
     strings = " ".join(a or b for a, b in re.findall(r'"([^"\n]*)"|\'([^\'\n]*)\'', source))
     names = {name for statement in found for name in statement.globals}

@@ -70,7 +70,7 @@ class SideDriver:
 
 
 def own_answer(task: Task, answer: Any) -> Any:
-    """A driver may tell the oracle by its identity, so an answer must never have that identity."""
+    """Wraps an answer that is the baseline itself, which a driver may tell by its identity."""
     if answer is not None and answer is task.baseline:
         return lambda *arguments, **options: answer(*arguments, **options)
     return answer

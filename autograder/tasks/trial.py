@@ -64,15 +64,16 @@ class Draws:
         return int.from_bytes(hashlib.sha256(label.encode()).digest())
 
     def next_in_full(self, case: Case, size: int) -> tuple[Data, tuple[Case, int, Data]]:
-        """All inputs, and the arguments of `Side.run`, which lack those that are withheld."""
+        """Draws all inputs, and the arguments of `Side.run`, which lack those that are withheld."""
         inputs = as_data(self._task.draw(case, size, np.random.default_rng(self._derive())))
-        if unknown := set(self._task.withheld) - set(inputs):
+        unknown = set(self._task.withheld) - set(inputs)
+        if unknown:
             raise LookupError(f"{self._task.id} withholds {min(unknown)}, but draws no such input")
         given = {name: data for name, data in inputs.items() if name not in self._task.withheld}
         return inputs, (case, self._derive() % 2**31, given)
 
     def next(self, case: Case, size: int) -> tuple[Case, int, Data]:
-        """The arguments of `Side.run`."""
+        """Draws the arguments of `Side.run`."""
         return self.next_in_full(case, size)[1]
 
 
@@ -81,7 +82,7 @@ def _is_bulky(data: Data) -> bool:
 
 
 def sizes_above(task: Task, size: int, draws: Draws) -> Iterator[int]:
-    """The task's larger sizes, and then doublings, for as long as it can draw and send inputs."""
+    """Yields the task's larger sizes, then doublings, while it can draw and send their inputs."""
     assert task.speed
     last = task.speed.sizes[-1]
     yield from (own for own in task.speed.sizes if own > size)
@@ -127,10 +128,10 @@ class SideSource(Protocol):
         """One for each set of sides. The next is used only while the verdict is inconclusive."""
 
     def sides(self, fresh: bool) -> AbstractContextManager[tuple[Side | None, Side]]:
-        """The baseline and the answer. With `fresh`, the baseline is a new one too."""
+        """Starts the baseline and the answer. With `fresh`, the baseline is a new one too."""
 
     def alone(self) -> AbstractContextManager[object]:
-        """Inside this, nothing else of ours runs on the device."""
+        """Keeps all else of ours off the device."""
 
 
 class CheckedRound(NamedTuple):
@@ -166,7 +167,8 @@ class Trial:
         pair = run_pair(lambda: play("baseline", self._baseline), answer_round, self._draws.coin)
         done = CheckedRound(pair, inputs, played["baseline"], played["answer"])
         expected, got = done.baseline.results, done.answer.results
-        if mismatch := first_mismatch(self._task.checks, inputs, expected, got):
+        mismatch = first_mismatch(self._task.checks, inputs, expected, got)
+        if mismatch:
             raise WrongAnswer(mismatch.key, mismatch.what, mismatch.detail)
         return done
 

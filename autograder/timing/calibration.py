@@ -59,7 +59,7 @@ class Calibration:
         return ", ".join(f"{name} {Comparison(p).speedup:.2f}x" for name, p in series.items())
 
     def goal(self, target: float, stretch: float | None, higher: Iterable[float] = ()) -> Goal:
-        """Each step is lowered or waived on its own. The first one's note tells of all."""
+        """Lowers or waives each step on its own. The first one's note tells of all."""
         first, *others = steps = [self._step(each, stretch) for each in (target, *higher)]
         notes = [step.note for step in steps if step.note]
         if self.noisy:

@@ -42,7 +42,7 @@ MIN_SAMPLES = next(samples for samples in count(1) if _rejected(0, samples))
 
 
 def median_interval(samples: Iterable[float]) -> Interval:
-    """The median of `samples`, with an interval that is valid wherever sampling stopped."""
+    """Give the median of `samples`, with an interval that is valid wherever sampling stopped."""
     ordered = sorted(samples)
     if not ordered or not all(map(math.isfinite, ordered)):
         raise ValueError("a median needs at least one sample, and all must be finite")

@@ -49,7 +49,7 @@ class Comparison:
         return statistics.median(pair.answer for pair in self.pairs)
 
     def verdict(self, target: float) -> Verdict:
-        """`met` if the interval lies above `target`, `missed` if below, else `inconclusive`."""
+        """Give `met` for an interval above `target`, `missed` for one below, or `inconclusive`."""
         if self.pairs and self.low > target:
             return Verdict.MET
         if self.pairs and self.high < target:
@@ -85,7 +85,7 @@ class Budget:
 
 
 def run_pair(baseline: Round, answer: Round, coin: random.Random) -> Pair:
-    """The coin makes drift and bursts as likely to favour one side as the other."""
+    """Runs both rounds in the coin's order, so that drift and bursts favour neither side."""
     if coin.random() < 0.5:
         return Pair(baseline=baseline(), answer=answer(), baseline_first=True)
     return Pair(answer=answer(), baseline=baseline(), baseline_first=False)
@@ -97,7 +97,7 @@ Enough = Callable[[Comparison], bool]
 def sample_until(
     pairs: Iterator[Pair], budget: Budget, enough: Enough, earlier: tuple[Pair, ...] = ()
 ) -> tuple[Pair, ...]:
-    """`earlier`, extended from `pairs` until there are enough or the new ones spend `budget`."""
+    """Extends `earlier` from `pairs` until there are enough, or the new ones spend `budget`."""
     new: tuple[Pair, ...] = (next(pairs),)
     while not budget.spent_by(new) and not enough(Comparison(earlier + new)):
         new += (next(pairs),)

@@ -92,7 +92,7 @@ def test_the_cache_key_follows_what_a_chapter_depends_on(tmp_path):
         (tmp_path / file).write_text("edited")
         return [old != new for old, new in zip(before, keys(), strict=True)]
 
-    assert changed_by("timing/calls.py") == [True, True]
+    assert changed_by("timing/pairing.py") == [True, True]
     assert changed_by("book/figures.py") == [True, True]
     assert changed_by(STYLE.relative_to(Path(autograder.__file__).parent)) == [True, True]
     assert changed_by("explain/report.py") == [False, True]
