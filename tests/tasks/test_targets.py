@@ -15,7 +15,7 @@ from autograder.tasks.local import judge_here
 from autograder.tasks.spec import AccuracyTarget, MemoryTarget, Player, SpeedTarget, Task
 from autograder.tasks.stage import Peak, Played
 from autograder.timing.calibration import Goal
-from tests.engine.test_judge import Venue
+from tests.tasks.test_judge import Venue
 
 PLAIN = Task(
     id="task",
