@@ -20,7 +20,7 @@ from autograder.tasks.solutions import sample_answers
 FIRST, THIRD = "01-measuring", "03-train-on-batch"
 
 # For each kind of student, the sample answers that replace the references.
-MIXES = {
+MIXES: dict[str, list[dict[str, str | None]]] = {
     THIRD: [
         {},
         {"fast_steps": "graph_per_step", "serve_one": "predict_on_batch"},

@@ -16,15 +16,24 @@ from pathlib import Path
 import psutil
 import requests
 
-from autograder.course.layout import Layout
-from autograder.course.store import Store
+from autograder.student.link import PersonalLink
+from autograder.workflows.session import open_course
 from benchmarks.classes import MIXES, THIRD, command, write_class
 
 
-def send(link: str, notebook: Path) -> tuple[float, dict[str, str]]:
-    start, files = time.perf_counter(), {"file": (notebook.name, notebook.read_bytes())}
-    reply = requests.post(f"{link}submit", files=files, headers={"Accept": "application/json"})
+def ask(text: str, page: str, **files: tuple[str, bytes]) -> requests.Response:
+    link = PersonalLink.read(text)
+    assert link
+    headers = {"Accept": "application/json", "Authorization": f"Bearer {link.secret}"}
+    method = "POST" if files else "GET"
+    reply = requests.request(method, link.pages + page, files=files, headers=headers)
     reply.raise_for_status()
+    return reply
+
+
+def send(link: str, notebook: Path) -> tuple[float, dict[str, str]]:
+    start = time.perf_counter()
+    reply = ask(link, "submit", file=(notebook.name, notebook.read_bytes()))
     return time.perf_counter() - start, reply.json()
 
 
@@ -42,9 +51,9 @@ def rush(students: list[tuple[str, Path]], server: psutil.Process, seconds: floa
     def student(number: int) -> None:
         link, notebook = students[number]
         time.sleep(max(0, start + 60 * number / len(students) - time.monotonic()))
-        requests.get(f"{link}assignment", {"assignment": THIRD}).raise_for_status()
+        ask(link, f"assignment?assignment={THIRD}")
         replies.append((*(sent := send(link, notebook)), time.monotonic() - start))
-        while not (status := requests.get(link + sent[1]["status"]).json())["done"]:
+        while not (status := ask(link, sent[1]["status"]).json())["done"]:
             if over.wait(status["ask_again"]):
                 return
 
@@ -100,9 +109,8 @@ def main(size: int, seconds: float, root: Path) -> None:
         receipts = rush(students[1 + kinds :], server, seconds)
     finally:
         server.kill()
-    subprocess.run(command("report", "--course", course), check=True, capture_output=True)
-    store = Store(Layout.read(course))
-    histories = [store.history(*key) for key in store.keys()]  # noqa: SIM118
+    with open_course(course, None) as session:
+        histories = [session.course.history(*key) for key in session.course.everyone(THIRD)]
     stored = {received.receipt for history in histories for received in history.attempts}
     print(f"Lost after kill -9: {len(set(receipts) - stored)}. Scores so far, by kind of notebook:")
     for kind in range(kinds):

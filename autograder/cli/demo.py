@@ -89,8 +89,8 @@ def write_sample_class(inbox: Path, course: Path, solutions: Path) -> None:
 
 def serve_sample_class(order: Order, port: int, say: Say) -> None:
     """The attempts are only stored here, so that the pages show them being graded."""
-    from autograder.server.links import LinkOwner, Links
-    from autograder.server.serving import Listening, serve
+    from autograder.server.links import issue_links
+    from autograder.server.serving import ListenOptions, serve
 
     id = _assignment(order.solutions).id
     with (
@@ -105,11 +105,13 @@ def serve_sample_class(order: Order, port: int, say: Say) -> None:
         if due := course.settings.of(id).due:  # The sample class's deadline is a fixed date.
             days = max(0, (datetime.now(UTC) - due).days + 7)
             course.decide((_VISITOR, id), [Extension(timedelta(days=days))], "the demo", None)
-    people = [LinkOwner("instructor", is_instructor=True), *map(LinkOwner, [_VISITOR, *students])]
+    people = [_VISITOR, *dict.fromkeys(students)]
 
     def print_links(url: str) -> None:
-        for person, link in zip(people, Links(order.course).issue(people, url), strict=True):
-            print(f"{person.id:16} {link}", flush=True)
+        links = issue_links(course, ["instructor"], url, is_instructor=True)
+        links += issue_links(course, people, url)
+        for person, link in zip(["instructor", *people], links, strict=True):
+            print(f"{person:16} {link}", flush=True)
         say(f"Open a link. `{_VISITOR}` has handed in nothing yet. Ctrl-C stops the server.")
 
-    serve(order, Listening(port=port), say, print_links)
+    serve(order, ListenOptions(port=port), say, print_links)

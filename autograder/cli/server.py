@@ -23,22 +23,20 @@ def invite(
     solutions: shared.Solutions = None,
 ) -> None:
     """Make a personal link for each student. Links that were made earlier keep working."""
-    from autograder.course.directory import Course
-    from autograder.server.invitations import invite_class
-    from autograder.server.links import LinkOwner, Links, base_address
-    from autograder.tasks.catalog import Catalog
+    from autograder.server.links import base_address, invite_class, issue_links
+    from autograder.workflows.session import open_course
 
     if not (roster or instructor):
         raise InputError("Give a roster, or --instructor NAME.")
-    url, known = base_address(url), Catalog.read(solutions_folder(solutions)).task_ids()
-    with Course.open(course, known, say) as opened:
-        links = Links(opened.path)
+    url = base_address(url)
+    with open_course(course, solutions_folder(solutions), say, create=True) as session:
         if roster:
-            count = invite_class(opened, roster, url, out)
+            count = invite_class(session.course, roster, url, out)
             say(f"Wrote {out}. Students: {count}. Send each their own link, then delete the file.")
-        if instructor or not any(person.is_instructor for person in links.people()):
+        links = session.course.facts.links.values()
+        if instructor or not any(link.is_instructor for link in links):
             name = instructor or "instructor"
-            (link,) = links.issue([LinkOwner(name, is_instructor=True)], url)
+            (link,) = issue_links(session.course, [name], url, is_instructor=True)
             print(printable(f"The link of {name} opens all grades, and is shown only now: {link}"))
 
 
@@ -50,15 +48,20 @@ def revoke(
     instructor: Annotated[
         bool, Option("--instructor", help="The person is an instructor.")
     ] = False,
+    solutions: shared.Solutions = None,
 ) -> None:
-    """Make all of one person's links invalid. Their attempts and scores are kept."""
-    from autograder.gradebook.database import storage_errors
-    from autograder.server.links import Links
+    """End one person's links, and sign out their browsers. Their attempts and scores are kept."""
+    from autograder.course.directory import Course
+    from autograder.course.record import RECORD_FILE, Record
+    from autograder.server.links import revoke_links
+    from autograder.workflows.session import open_course
 
-    if not (course / "links.json").exists():
-        raise InputError(f"Nobody has been invited to {course}.")
-    with storage_errors(course):
-        count = Links(course).revoke(who, instructor)
+    root = course.resolve()
+    if (root / RECORD_FILE).exists():  # This way, a mistake in course.toml can't stop it.
+        count = revoke_links(Course(root, Record(root / RECORD_FILE), say), who, instructor)
+    else:
+        with open_course(course, solutions_folder(solutions), say) as session:
+            count = revoke_links(session.course, who, instructor)
     if not count:
         role = "instructor" if instructor else "student"
         hint = "" if instructor else " For an instructor, add --instructor."
@@ -84,5 +87,5 @@ def serve(
         from autograder.server import serving
 
     order = Order(None, course, solutions_folder(solutions), runners=runners)
-    listening = serving.Listening(host, port, https_cert, https_key)
+    listening = serving.ListenOptions(host, port, https_cert, https_key)
     serving.serve(order, listening, say, lambda url: say(f"Listening at {url}. Ctrl-C stops it."))

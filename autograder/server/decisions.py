@@ -1,89 +1,126 @@
-"""What the instructor's forms do. Each goes the same way as its command, or as formgrader."""
+"""The fields of an instructor's form, and the decisions that a filled-in form means.
 
-import logging
+A field is named for what it sets, such as `points:CELL`, and comes with the text that it first
+showed. Only a field that its author has changed decides anything.
+"""
+
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
-from starlette.concurrency import run_in_threadpool
-from starlette.exceptions import HTTPException
-from starlette.responses import Response
-
 from autograder.course import spellings
-from autograder.course.directory import Course
+from autograder.course.entries import (
+    WHOLE,
+    Comment,
+    Decision,
+    Dismissal,
+    Extension,
+    HandedIn,
+    Pick,
+    Points,
+)
 from autograder.course.final import Final
-from autograder.course.scores import Key
+from autograder.course.history import History
+from autograder.course.marks import Mark
+from autograder.course.settings import Settings
 from autograder.errors import InputError
-from autograder.server.queue import Ticket, name_of
-from autograder.server.site import Visit, not_found
-from autograder.workflows.copies import publish_student
+from autograder.server.uploads import course_time
 
-Form = Mapping[str, str]
-_log = logging.getLogger(__name__)
+Fields = Mapping[str, str]
 
 
-def key_of(visit: Visit, course: Course) -> Key:
-    key = visit.asked("student"), visit.asked("assignment")
-    if key not in course.everyone():
-        raise not_found()
-    return key
+def marks_to_show(final: Final) -> tuple[Mark, ...]:
+    """Gives the graded cells. A refused file has none, and gets points as a whole."""
+    is_refused = any(own.counts and own.received.attempt.refusal for own in final.attempts)
+    if is_refused and final.assignment and not final.marks.cells:
+        return (Mark("", WHOLE, final.max_score, by_hand=True),)
+    return final.marks.cells
 
 
-def _pick(visit: Visit, course: Course, final: Final, form: Form) -> None:
-    history, text = course.store.history(final.student, final.assignment), form.get("attempt", "")
-    course.pick(history, None if text == "auto" else history.number_of(text))
+def saved_fields(final: Final, history: History, settings: Settings) -> dict[str, str]:
+    """Gives each field of the form its text, as the record has it."""
+    fields = {}
+    for mark in marks_to_show(final):
+        fields[f"points:{mark.id}"] = "" if mark.manual is None else f"{mark.manual:g}"
+        fields[f"comment:{mark.comment_id}"] = history.comments.get(mark.comment_id, "")
+        is_in_doubt = mark.unseen or mark.is_for_other_work or history.unused_edits
+        if mark.manual is not None and is_in_doubt:
+            fields[f"confirm:{mark.id}"] = ""
+    if final.attempt and final.lateness.is_unknown:
+        fields[f"time:{final.attempt}"] = ""
+    end = _end_to_extend(final, settings)
+    if end:
+        fields["extension:"] = (
+            _typed_time(end + history.extension, settings) if history.extension else ""
+        )
+    return fields
 
 
-def _mark(visit: Visit, course: Course, final: Final, form: Form) -> None:
-    if final.is_waiting or form.get("attempt") != str(final.result and final.result.attempt):
-        raise InputError("The student has handed in again. Reload their page, and look once more.")
-    marks = {mark.id: mark for mark in final.marks.cells}
-    if not (mark := marks.get(form.get("cell", ""))):
-        raise not_found()
-    score = spellings.points(text) if (text := form.get("score", "").strip()) else None
-    if score and score > mark.max_score:
-        raise ValueError(f"{mark.cell} has only {mark.max_score:g} points")
-    comment = form["comment"].replace("\r\n", "\n").strip() if "comment" in form else None
-    course.grade_by_hand((final.student, final.assignment), mark, score, comment)
+def changed_fields(form: Fields, saved: Fields) -> dict[str, str]:
+    """Finds what the author has typed, unless the record has just that already."""
+    texts = {name: _tidy(text) for name, text in form.items()}
+    return {
+        name: text
+        for name, text in texts.items()
+        if f"was:{name}" in texts
+        and text not in (texts[f"was:{name}"], _tidy(saved.get(name, "\0")))
+    }
 
 
-def _extend(visit: Visit, course: Course, final: Final, form: Form) -> None:
-    rules, text = course.settings.of(final.assignment), form.get("extension", "").strip()
-    if not (due := final.deadline.due or rules.closes):
-        raise InputError(f"{final.assignment} has no due date to extend. Set one in course.toml.")
-    length = spellings.extension(text, due, course.settings.time_zone) if text else timedelta()
-    course.extend((final.student, final.assignment), length)
-
-
-def _regrade(visit: Visit, course: Course, final: Final, form: Form) -> None:
-    history = course.store.history(final.student, final.assignment)
-    received = history.find(history.number_of(form.get("attempt", "")))
-    if final.assignment not in visit.site.offers.all:
-        raise InputError("The server grades only released assignments. Use `autograder regrade`.")
-    key = final.student, final.assignment
-    visit.site.grader.queue.add(Ticket(*key, name_of(received), datetime.now(UTC), forced=True))
-
-
-_ACTIONS = {"pick": _pick, "mark": _mark, "extend": _extend, "regrade": _regrade}
-
-
-async def decide(visit: Visit) -> Response:
-    sent = await visit.form()
-    form = {name: str(value) for name, value in sent.items()}
-    if not (action := _ACTIONS.get(form.get("do", ""))):
-        raise not_found()
-
-    def act(course: Course) -> str:
-        (final,) = course.finals([key := key_of(visit, course)])
+def decisions_in(
+    form: Fields, changed: Fields, final: Final, history: History, settings: Settings
+) -> list[Decision]:
+    """Reads the button that was pressed, and the changed fields. Raises InputError."""
+    if "pick" in form:
+        return [Pick(None if form["pick"] == "auto" else history.number_of(form["pick"]))]
+    if "dismiss" in form:
+        return [Dismissal(history.number_of(form["dismiss"]))]
+    if "bring_back" in form:
+        return [Dismissal(history.number_of(form["bring_back"]), is_dismissed=False)]
+    made: list[Decision] = []
+    manual = {mark.id: mark.manual for mark in final.marks.cells}
+    for name, text in changed.items():
+        kind, _, subject = name.partition(":")
         try:
-            action(visit, course, final, form)
-        except (ValueError, InputError) as error:
-            return f"{str(error).rstrip('.')}. Nothing was changed."
-        _log.info("%r did that on the server: %s, for %r.", visit.person.id, form["do"], key)
-        publish_student(course, *course.finals([key]))
-        return ""
+            if kind == "points":
+                made.append(Points(subject, spellings.points(text) if text else None))
+            elif kind == "confirm" and f"points:{subject}" not in changed:
+                made.append(Points(subject, manual.get(subject)))
+            elif kind == "comment":
+                made.append(Comment(subject, text))
+            elif kind == "time":
+                time = spellings.deadline(text, settings.time_zone)
+                made.append(HandedIn(history.number_of(subject), time))
+            elif kind == "extension":
+                made.append(Extension(_extension(text, final, settings)))
+        except ValueError as error:
+            label = subject.partition("/")[2] or f"The {kind}"
+            raise InputError(f"{label}: {error}.") from None
+    return made
 
-    if refusal := await run_in_threadpool(visit.site.office.do, act, 10):
-        raise HTTPException(422, refusal)
-    visit.site.grader.note_change()
-    query = {name: visit.asked(name) for name in ("assignment", "student")}
-    return visit.redirect("work", **query, saved=form["do"])
+
+def _tidy(text: str) -> str:
+    return text.replace("\r\n", "\n").strip()
+
+
+def _typed_time(moment: datetime, settings: Settings) -> str:
+    local = moment.astimezone(settings.time_zone or UTC)
+    return f"{local:%Y-%m-%d %H:%M}{'' if settings.time_zone else ' UTC'}"
+
+
+def _end_to_extend(final: Final, settings: Settings) -> datetime | None:
+    return final.deadline.due or settings.of(final.assignment).closes
+
+
+def _extension(text: str, final: Final, settings: Settings) -> timedelta:
+    """Reads an extension. One that is over already is refused, unless it makes work less late."""
+    if not text:
+        return timedelta()
+    length = spellings.extension(text, _end_to_extend(final, settings), settings.time_zone)
+    closes = settings.of(final.assignment).closes
+    is_any_late = any(own.lateness.days or own.lateness.is_unknown for own in final.attempts)
+    if closes and closes + length < datetime.now(UTC) and not is_any_late:
+        raise ValueError(
+            f"with {text}, handing in still closed on {course_time(closes + length, settings)}. "
+            "A length counts from the due date. Give a later date"
+        )
+    return length

@@ -1,23 +1,42 @@
-"""The instructor's pages. They only read: `decisions` has what their forms do."""
+"""The instructor's pages."""
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from concurrent.futures import wait
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from starlette.concurrency import run_in_threadpool
 from starlette.responses import HTMLResponse, Response
 
-from autograder.course.directory import Course
-from autograder.course.final import Final, ToDo
+from autograder.course.decisions import Outdated
+from autograder.course.directory import DamagedFile
+from autograder.course.entries import Key
+from autograder.course.final import NOT_SUBMITTED, Final
 from autograder.course.history import History
-from autograder.course.scores import Key
+from autograder.course.marks import settled_tasks
+from autograder.course.record import StorageError
+from autograder.course.scoreboard import Summary
 from autograder.errors import InputError
-from autograder.notebooks.records import grade_id
-from autograder.pages.classroom import class_report
-from autograder.pages.likeness.flags import alike_page, gather
+from autograder.notebooks.records import grade_id, is_answer
+from autograder.pages.reports import class_report
 from autograder.server import decisions
-from autograder.server.site import Visit, address, download, not_found
-from autograder.server.uploads import UploadRefused
+from autograder.server.grading import QueuedAttempt
+from autograder.server.site import Visit, address, not_found
+from autograder.server.uploads import HandInWindow, UploadRefused
+
+_TO_DO_SHOWN = 100
+_ATTEMPTS_SHOWN = 10
+"""The answers of so many of the latest attempts are shown, and of those that need a look."""
+
+
+@dataclass(frozen=True)
+class ShownAnswer:
+    text: str
+    attempts: list[int]
+    """Those that have this text, latest first."""
 
 
 def _work_address(final: Final) -> str:
@@ -28,112 +47,173 @@ def _with_way_back(page: str) -> Response:
     return HTMLResponse(page.replace("<body>", '<body><nav><a href="./">To-do list</a></nav>', 1))
 
 
+def _asked_assignment(visit: Visit) -> str:
+    id = visit.asked("assignment")
+    if id not in visit.course.facts.assignments and not visit.course.summaries(id):
+        raise not_found()
+    return id
+
+
+def _asked_key(visit: Visit) -> Key:
+    key = visit.asked("student"), visit.asked("assignment")
+    facts = visit.course.facts
+    is_listed = key[0] in facts.members and key[1] in facts.assignments
+    if not (is_listed or key in visit.course.everyone(key[1])):
+        raise not_found()
+    return key
+
+
 def _queue(visit: Visit) -> dict[str, Any]:
-    grader, free = visit.site.grader, shutil.disk_usage(visit.site.office.root).free
-    waiting, running = grader.queue.waiting(), grader.queue.running()
-    return {"grader": grader, "waiting": waiting, "running": running, "free_gb": free / 2**30}
+    grading, free = visit.site.grading, shutil.disk_usage(visit.course.path).free
+    waiting, running = grading.queue.waiting(), grading.queue.running()
+    return {"grading": grading, "waiting": waiting, "running": running, "free_gb": free / 2**30}
 
 
 def queue(visit: Visit) -> Response:
     return visit.page("queue.html", **_queue(visit))
 
 
-def _to_do(visit: Visit, keys: Sequence[Key]) -> Iterator[tuple[str, str, str, ToDo]]:
-    """By student, name and assignment. What the server itself has yet to grade is left out."""
-    for final in visit.site.office.finals(keys):
-        if not (final.is_waiting and final.assignment in visit.site.offers.all):
-            for item in (item for item in final.to_do if item.remedy):
-                yield final.student, final.name, final.assignment, item
+def _needing_a_person(visit: Visit, summaries: Mapping[Key, Summary]) -> list[Summary]:
+    """Picks the scores on the to-do list. What the server itself will grade is left out."""
+    graded_here = visit.site.releases.readable
+    return [
+        own
+        for key, own in sorted(summaries.items(), key=lambda entry: entry[0][::-1])
+        if own.has_to_do or (own.is_held and key[1] not in graded_here)
+    ]
 
 
 def next_to_do(visit: Visit) -> Response:
     student, assignment = visit.asked("student"), visit.asked("assignment")
-    keys = [key for key in visit.site.office.store.keys() if key[1] == assignment]  # noqa: SIM118
-    others = sorted((key for key in keys if key[0] != student), key=lambda key: key[0] < student)
-    if found := next(_to_do(visit, others), None):
-        return visit.redirect("work", assignment=assignment, student=found[0])
-    return visit.redirect("./", assignment=assignment)
+    to_do = _needing_a_person(visit, visit.course.summaries(assignment))
+    others = [own.key[0] for own in to_do if own.key[0] != student]
+    if not others:
+        return visit.redirect("./", assignment=assignment)
+    following = min(others, key=lambda other: other < student)
+    return visit.redirect("work", assignment=assignment, student=following)
 
 
 def home(visit: Visit) -> Response:
-    office, offers, only = visit.site.office, visit.site.offers, visit.asked("assignment")
-    offers.refresh()
-    to_do, everyone, problem = [], [], ""
-    try:
-        everyone = office.do(Course.everyone)
-        keys = [key for key in office.store.keys() if only in ("", key[1])]  # noqa: SIM118
-        to_do = list(_to_do(visit, keys))
-    except InputError as error:
-        problem = str(error)
+    course, only, visible = visit.course, visit.asked("assignment"), visit.site.releases.visible()
+    facts, summaries = course.facts, course.summaries()
+    to_do = _needing_a_person(visit, summaries)
+    counts: dict[str, dict[str, int]] = defaultdict(lambda: {"handed_in": 0, "to_do": 0})
+    for (_, id), summary in summaries.items():
+        counts[id]["handed_in"] += summary.status != NOT_SUBMITTED
+    for summary in to_do:
+        counts[summary.key[1]]["to_do"] += 1
+    listed = sorted((own for own in to_do if only in ("", own.key[1])), key=lambda o: not o.is_held)
     return visit.page(
         "desk.html",
-        to_do=sorted(to_do, key=lambda entry: not entry[-1].holds),
-        problem=problem,
+        to_do=course.finals([own.key for own in listed[:_TO_DO_SHOWN]]),
+        left_out=max(0, len(listed) - _TO_DO_SHOWN),
         only=only,
-        offers=offers,
+        releases=visit.site.releases,
+        upkeep=visit.site.upkeep,
+        visible=visible,
+        settings=facts.settings,
         now=datetime.now(UTC),
-        students=sorted({student for student, _ in everyone}),
-        assignments=sorted({assignment for _, assignment in everyone}),
+        students=sorted({*facts.members, *(student for student, _ in summaries)}),
+        assignments={id: counts[id] for id in sorted({*facts.assignments, *counts} - {""})},
         **_queue(visit),
     )
 
 
 def report(visit: Visit) -> Response:
-    office, only = visit.site.office, visit.asked("assignment")
-    keys = [key for key in office.do(Course.everyone) if only in ("", key[1])]
-    return _with_way_back(class_report(office.finals(keys), link=_work_address))
+    finals = visit.course.finals(visit.course.everyone(_asked_assignment(visit)))
+    return _with_way_back(class_report(finals, link=_work_address))
 
 
 def alike(visit: Visit) -> Response:
-    office, assignment = visit.site.office, visit.asked("assignment")
-    if all(assignment != own for _, own in office.do(Course.everyone)):
-        raise not_found()
-    return _with_way_back(alike_page(office.do(lambda course: gather(course, assignment))))
+    comparison = visit.site.upkeep.comparison(_asked_assignment(visit))
+    if wait([comparison], 0.2).done:
+        return _with_way_back(comparison.result())
+    response = visit.page("layout.html", 202, text="The notebooks are being compared. Wait here.")
+    response.headers["Refresh"] = "2"
+    return response
 
 
-def _answers(course: Course, history: History, number: int) -> dict[tuple[str, str | None], str]:
-    handed_in = course.store.notebooks(history, number)
-    notebooks = course.sources.restored(history.assignment, handed_in) if handed_in else {}
-    return {
-        (name, grade_id(cell)): cell.source
-        for name, notebook in notebooks.items()
-        for cell in notebook.cells
-        if cell.metadata.get("nbgrader", {}).get("solution")
-    }
+def _answers(visit: Visit, final: Final, history: History) -> dict[str, list[ShownAnswer]]:
+    """Collects each answer cell's different texts, by the cell's id."""
+    needed = {final.attempt, *(number for mark in final.marks.cells for number in mark.unseen)}
+    needed |= {received.number for received in history.attempts[-_ATTEMPTS_SHOWN:]}
+    texts: dict[str, dict[str, list[int]]] = defaultdict(dict)
+    for number in sorted(needed - {0}, reverse=True):
+        try:
+            handed_in = visit.course.notebooks(history, number)
+        except DamagedFile:  # Its download says so.
+            continue
+        for name, notebook in visit.site.releases.restored(final.assignment, handed_in).items():
+            for cell in filter(is_answer, notebook.cells):
+                texts[f"{name}/{grade_id(cell)}"].setdefault(cell.source, []).append(number)
+    return {id: [ShownAnswer(*entry) for entry in own.items()] for id, own in texts.items()}
 
 
-def work(visit: Visit) -> Response:
-    def read(course: Course) -> dict[str, Any]:
-        (final,) = course.finals([key := decisions.key_of(visit, course)])
-        history, number = course.store.history(*key), final.result and final.result.attempt
-        answers = _answers(course, history, number) if number else {}
-        last_with = {cell: r.number for r in history.attempts for cell in r.attempt.written}
-        elsewhere = {
-            mark.id: (other, _answers(course, history, other).get((mark.notebook, mark.cell), ""))
-            for mark in final.marks.cells
-            if mark.auto == 0 and (other := last_with.get(mark.id))
-        }
-        files = {r.number: course.store.files(history, r.number) for r in history.attempts}
-        return {
-            "final": final,
-            "history": history,
-            "answers": answers,
-            "elsewhere": elsewhere,
-            "files": files,
-        }
+def _state(visit: Visit) -> tuple[History, Final]:
+    key = _asked_key(visit)
+    with visit.course.record.reading():
+        return visit.course.history(*key), visit.course.final(key)
 
-    zone = visit.site.offers.settings.time_zone
+
+def work(
+    visit: Visit, status: int = 200, refusal: str = "", typed: decisions.Fields | None = None
+) -> Response:
+    (history, final), settings = _state(visit), visit.course.settings
     return visit.page(
-        "work.html", saved=visit.asked("saved"), zone=zone, **visit.site.office.do(read)
+        "work.html",
+        status,
+        final=final,
+        history=history,
+        marks=decisions.marks_to_show(final),
+        answers=_answers(visit, final, history),
+        tasks_of=lambda number: {task.id: task for task in settled_tasks(history, number)},
+        saved=decisions.saved_fields(final, history, settings),
+        typed=typed or {},
+        refusal=refusal,
+        is_just_saved=visit.asked("saved") == str(final.version) and not refusal,
+        places=visit.site.grading.queue.places(final.key),
+        can_grade=final.assignment in visit.site.releases.readable,
+        window=HandInWindow.of(final, settings.of(final.assignment), datetime.now(UTC)),
+        zone=settings.time_zone,
     )
 
 
+async def decide(visit: Visit) -> Response:
+    form = {name: str(value) for name, value in (await visit.form()).items()}
+    return await run_in_threadpool(_decide, visit, form)
+
+
+def _decide(visit: Visit, form: decisions.Fields) -> Response:
+    visit.site.upkeep.take_in_edits_now()
+    (history, final), settings = _state(visit), visit.course.settings
+    whose = {"assignment": final.assignment, "student": final.student}
+    changed = decisions.changed_fields(form, decisions.saved_fields(final, history, settings))
+    try:
+        if "regrade" in form:
+            _regrade(visit, history, history.number_of(form["regrade"]))
+            return visit.redirect("work", **whose)
+        made = decisions.decisions_in(form, changed, final, history, settings)
+        if made:
+            seen = int(form["version"]) if form.get("version", "").isdecimal() else 0
+            final = visit.course.decide(final.key, made, visit.person.id, seen)
+    except InputError as error:
+        status = 409 if isinstance(error, Outdated) else 422
+        return work(visit, 507 if isinstance(error, StorageError) else status, str(error), changed)
+    return visit.redirect("work", **whose, saved=final.version)
+
+
+def _regrade(visit: Visit, history: History, number: int) -> None:
+    if history.assignment not in visit.site.releases.readable:
+        raise InputError("The server grades only released assignments. Use `autograder regrade`.")
+    queued = QueuedAttempt(history.key, number, datetime.now(UTC), is_forced=True)
+    visit.site.grading.queue.add(queued)
+
+
 def students_file(visit: Visit) -> Response:
-    store = visit.site.office.store
-    history = store.history(*visit.site.office.do(lambda course: decisions.key_of(visit, course)))
-    own = [r.number for r in history.attempts if str(r.number) == visit.asked("attempt")]
-    if path := own and store.files(history, own[0]).get(visit.asked("name")):
-        return download(path.name, path.read_bytes())
+    history = visit.course.history(*_asked_key(visit))
+    for received in history.attempts:
+        if str(received.number) == visit.asked("attempt"):
+            return visit.stored_file(history, received.number)
     raise not_found()
 
 
@@ -149,6 +229,6 @@ PAGES: dict[tuple[str, str], Callable[[Visit], Any]] = {
     ("GET", "next"): next_to_do,
     ("GET", "work"): work,
     ("GET", "file"): students_file,
-    ("POST", "decide"): decisions.decide,
+    ("POST", "work"): decide,
     ("POST", "submit"): hand_in,
 }

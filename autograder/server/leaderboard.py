@@ -1,23 +1,24 @@
 """Speedups under pseudonyms, from the attempts that count."""
 
 import hashlib
-import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from pathlib import Path
 
-from autograder.results import SubmissionResult, from_json
+from autograder.course.directory import Course
+from autograder.course.entries import WHOLE, Key
+from autograder.course.final import Final
 from autograder.timing.pairing import Comparison
 
+_ROWS_SHOWN = 50
 _FIRST = "Amber Blue Brave Bright Calm Clever Eager Gentle Golden Green Happy Kind Quick Red"
 _SECOND = "Badger Bear Crane Deer Eagle Falcon Fox Hare Heron Lynx Otter Owl Seal Swan Tiger Wolf"
 
 
 @dataclass(frozen=True)
-class Entry:
+class LeaderboardRow:
     student: str
     speedup: float
     low: float
@@ -29,59 +30,73 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Board:
+class Leaderboard:
     task: str
     hardware: str
-    entries: list[Entry]
+    rows: list[LeaderboardRow]
+
+    def seen_by(self, student: str) -> list[LeaderboardRow]:
+        """Gives the top of the table, and the student's own row."""
+        own = (row for row in self.rows[_ROWS_SHOWN:] if row.student == student)
+        return [*self.rows[:_ROWS_SHOWN], *own]
 
 
 def pseudonym(salt: str, student: str, assignment: str) -> str:
-    """It differs between assignments, so one lucky guess doesn't reveal a whole term."""
+    """Makes up a name. It differs by assignment, so one lucky guess doesn't reveal a term."""
     first, second, *rest = hashlib.sha256(repr((salt, student, assignment)).encode()).digest()
     number = 1000 + int.from_bytes(rest) % 9000
     return f"{_FIRST.split()[first % 14]} {_SECOND.split()[second % 16]} {number}"
 
 
-def ranked(entries: Iterable[Entry]) -> list[Entry]:
-    """A new rank begins only where every interval above it is clear of every interval below."""
-    found: list[Entry] = []
+def ranked(rows: Iterable[LeaderboardRow]) -> list[LeaderboardRow]:
+    """Ranks them. A new rank begins where every interval above is clear of every one below."""
+    found: list[LeaderboardRow] = []
     rank, lowest = 0, math.inf
-    for entry in sorted(entries, key=lambda entry: -entry.high):
-        if entry.high < lowest:
+    for row in sorted(rows, key=lambda row: -row.high):
+        if row.high < lowest:
             rank = len(found) + 1
-        lowest = min(lowest, entry.low)
-        found.append(replace(entry, rank=rank))
-    return sorted(found, key=lambda entry: (entry.rank, -entry.speedup))
+        lowest = min(lowest, row.low)
+        found.append(replace(row, rank=rank))
+    return sorted(found, key=lambda row: (row.rank, -row.speedup))
 
 
-def boards(results: Iterable[SubmissionResult]) -> list[Board]:
-    """One for each task and kind of machine. Only right answers with an interval are on them."""
+def leaderboards(finals: Iterable[Final]) -> list[Leaderboard]:
+    """Makes one for each task and kind of machine, of the right answers that have an interval."""
     groups = defaultdict(list)
-    for result in results:
-        for number, task in enumerate(result.tasks):
-            if task.own_speedup and (speed := task.speed) and speed.low and speed.high:
-                entry = Entry(result.student, task.own_speedup, speed.low, speed.high)
-                if task.accuracy:
-                    seconds = Comparison(speed.pairs).answer_seconds
-                    entry = replace(entry, accuracy=task.accuracy.accuracy, seconds=seconds)
-                machine = (
-                    (result.runner.hardware, result.runner.threads) if result.runner else ("", 0)
-                )
-                groups[number, task.title or task.id, machine].append(entry)
+    for final in finals:
+        runner = final.result.runner if final.result else None
+        machine = (runner.hardware, runner.threads) if runner else ("", 0)
+        lowered = _lowered_by_hand(final)
+        for number, task in enumerate(final.tasks):
+            speed, is_overruled = task.speed, task.id in lowered or WHOLE in lowered
+            if is_overruled or not (task.own_speedup and speed and speed.low and speed.high):
+                continue
+            row = LeaderboardRow(final.student, task.own_speedup, speed.low, speed.high)
+            if task.accuracy:
+                seconds = Comparison(speed.pairs).answer_seconds
+                row = replace(row, accuracy=task.accuracy.accuracy, seconds=seconds)
+            groups[number, task.title or task.id, machine].append(row)
     return [
-        Board(task, machine[0], ranked(own)) for (_, task, machine), own in sorted(groups.items())
+        Leaderboard(task, machine[0], ranked(rows))
+        for (_, task, machine), rows in sorted(groups.items())
     ]
 
 
-def boards_in(folder: Path) -> list[Board]:
-    """From one assignment's folder in results/."""
-    return _boards_in(folder, folder.stat().st_mtime_ns) if folder.is_dir() else []
+def _lowered_by_hand(final: Final) -> set[str]:
+    """Finds the tasks whose points an instructor has taken away, in whole or in part."""
+    return {
+        mark.task
+        for mark in final.marks.cells
+        if mark.manual is not None and (mark.task or mark.id == WHOLE)
+        if mark.manual == 0 or mark.manual < (mark.auto or 0)
+    }
+
+
+def leaderboards_of(course: Course, assignment: str) -> list[Leaderboard]:
+    summaries = course.summaries(assignment).values()
+    return _cached(course, tuple((summary.key, summary.stamp) for summary in summaries))
 
 
 @lru_cache(32)
-def _boards_in(folder: Path, changed: int) -> list[Board]:
-    def results() -> Iterator[SubmissionResult]:
-        for path in folder.glob("[!.]*.json"):
-            yield from from_json(json.loads(path.read_bytes()))
-
-    return boards(results())
+def _cached(course: Course, stamps: tuple[tuple[Key, str], ...]) -> list[Leaderboard]:
+    return leaderboards(course.finals([key for key, _ in stamps]))

@@ -1,18 +1,18 @@
-"""Personal links. The course keeps only a digest of each, so its files let nobody in."""
+"""Making and revoking personal links. The record keeps only a digest, so it lets nobody in."""
 
 import hashlib
+import os
 import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from filelock import FileLock
-from pydantic import TypeAdapter
-
+from autograder.course.directory import Course
+from autograder.course.entries import ALL, Link, Revocation
 from autograder.errors import InputError
-from autograder.files import write_atomically
+from autograder.lms.class_list import enrol, read_roster
+from autograder.lms.spreadsheet import as_csv, as_text
 from autograder.student.link import PersonalLink
 
 
@@ -20,32 +20,18 @@ from autograder.student.link import PersonalLink
 class LinkOwner:
     id: str
     name: str = ""
-    lms_id: str = ""
     is_instructor: bool = False
 
-    @property
-    def names(self) -> set[str]:
-        """All that an extension may call a student."""
-        return {name.casefold() for name in (self.id, self.name, self.lms_id) if name}
 
-
-@dataclass
-class _Stored:
-    salt: str = field(default_factory=lambda: secrets.token_hex(16))
-    """Keeps students from working out each other's pseudonyms."""
-    links: dict[str, LinkOwner] = field(default_factory=dict)
-
-
-_STORED = TypeAdapter(_Stored)
-
-
-def _hashed(token: str) -> str:
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def base_address(url: str) -> str:
+    """Checks the server's address, and returns it without a final slash."""
+    url = url.strip().rstrip("/")
     try:
-        parts = urlsplit(url := url.strip().rstrip("/"))
+        parts = urlsplit(url)
         is_fit = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         is_fit = False
@@ -56,57 +42,57 @@ def base_address(url: str) -> str:
     return url
 
 
-class Links:
-    """A change by another process shows at once."""
+def owner_of(course: Course, secret: str) -> LinkOwner | None:
+    facts = course.facts
+    link = facts.links.get(_digest(secret))
+    if link is None:
+        return None
+    member = None if link.is_instructor else facts.members.get(link.person)
+    return LinkOwner(link.person, member.name if member else "", link.is_instructor)
 
-    def __init__(self, course: Path) -> None:
-        self._path, self._lock = course / "links.json", course / ".autograder" / "links.lock"
-        self._cache: tuple[bytes, _Stored] = b"", _Stored()
 
-    def owner(self, token: str) -> LinkOwner | None:
-        return self._read().links.get(_hashed(token))
+def issue_links(
+    course: Course, people: Sequence[str], url: str, is_instructor: bool = False
+) -> list[str]:
+    """Makes a new link for each. Their earlier ones keep working."""
+    links = [PersonalLink(url, secrets.token_hex(16)) for _ in people]
+    with course.writing():
+        for person, link in zip(people, links, strict=True):
+            course.add((ALL, ALL), Link(_digest(link.secret), person, is_instructor))
+    return [link.text for link in links]
 
-    def people(self) -> set[LinkOwner]:
-        return set(self._read().links.values())
 
-    @property
-    def salt(self) -> str:
-        return self._read().salt
+def revoke_links(course: Course, who: str, is_instructor: bool) -> int:
+    """Ends one person's links and sessions. Returns how many links they had."""
+    with course.writing():
+        links = course.facts.links.values()
+        people = [link.person for link in links if link.is_instructor == is_instructor]
+        theirs = [person for person in people if person == who]
+        theirs = theirs or [person for person in people if person.casefold() == who.casefold()]
+        for person in set(theirs):
+            course.add((ALL, ALL), Revocation(person, is_instructor))
+    return len(theirs)
 
-    def issue(self, people: Sequence[LinkOwner], url: str) -> list[str]:
-        """A new link for each. Their earlier ones keep working."""
-        tokens = [secrets.token_hex(16) for _ in people]
-        with self._changing() as links:
-            renewed = {(person.id, person.is_instructor): person for person in people}
-            for key, own in links.items():
-                links[key] = renewed.get((own.id, own.is_instructor), own)
-            links.update(zip(map(_hashed, tokens), people, strict=True))
-        return [PersonalLink(url, token).text for token in tokens]
 
-    def revoke(self, id: str, is_instructor: bool) -> int:
-        """Returns how many links that person had."""
-        with self._changing() as links:
-            role = {key: own.id for key, own in links.items() if own.is_instructor == is_instructor}
-            theirs = [key for key in role if role[key] == id]
-            theirs = theirs or [key for key in role if role[key].casefold() == id.casefold()]
-            for key in theirs:
-                del links[key]
-        return len(theirs)
-
-    def _read(self) -> _Stored:
-        content = self._path.read_bytes() if self._path.exists() else b""
-        if content != self._cache[0]:
-            try:
-                self._cache = content, _STORED.validate_json(content)
-            except ValueError:
-                raise InputError(
-                    f"{self._path} is damaged. Restore it, or delete it and invite everyone again."
-                ) from None
-        return self._cache[1]
-
-    @contextmanager
-    def _changing(self) -> Iterator[dict[str, LinkOwner]]:
-        with FileLock(self._lock):
-            stored = _Stored(self.salt, dict(self._read().links))
-            yield stored.links
-            write_atomically(self._path, _STORED.dump_json(stored, indent=1))
+def invite_class(course: Course, roster: Path, url: str, out: Path) -> int:
+    """Writes the table of links that the instructor mails out. Returns the number of students."""
+    members, warnings = read_roster(roster)
+    for warning in warnings:
+        course.say(f"Warning: {warning}")
+    if out.exists() and out.samefile(roster):
+        raise InputError(f"--out would replace the roster, {roster}. Name another file.")
+    try:
+        file = os.open(out, os.O_WRONLY | os.O_CREAT, 0o600)
+        if out.is_file():  # One that was there before keeps its mode.
+            os.fchmod(file, 0o600)
+    except OSError as error:
+        raise InputError(f"Can't write {out}: {error.strerror}.") from None
+    with open(file, "w", encoding="utf-8", newline="") as table:
+        members = enrol(course, members)
+        links = issue_links(course, [member.student for member in members], url)
+        rows = [(m.student, m.name, m.email, link) for m, link in zip(members, links, strict=True)]
+        table.write(
+            as_csv(map(as_text, row) for row in [("student", "name", "email", "link"), *rows])
+        )
+        table.truncate()
+    return len(members)

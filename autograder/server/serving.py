@@ -12,24 +12,22 @@ from functools import partial
 from pathlib import Path
 
 import uvicorn
-from filelock import FileLock, Timeout
 
 from autograder.errors import InputError, Say
 from autograder.server.apart import RunnersApart
 from autograder.server.connections import ImpatientProtocol, make_room
-from autograder.server.grader import Grader
-from autograder.server.links import Links
-from autograder.server.offers import Offers
-from autograder.server.office import Office
+from autograder.server.grading import GradingLoop
+from autograder.server.releases import Releases
 from autograder.server.site import Site
+from autograder.server.upkeep import Upkeep
 from autograder.server.uploads import Uploads
 from autograder.server.web import application
-from autograder.tasks.catalog import Catalog
 from autograder.workflows.orders import Order
+from autograder.workflows.session import alone, open_course
 
 
 @dataclass(frozen=True)
-class Listening:
+class ListenOptions:
     host: str = "127.0.0.1"
     port: int = 8000
     certificate: Path | None = None
@@ -38,29 +36,28 @@ class Listening:
 
 @contextmanager
 def open_site(order: Order, say: Say) -> Iterator[Site]:
-    """Its grader has not been started."""
+    """Opens the course, and starts the runners' process. No thread runs yet."""
     # Reading nbgrader's configuration changes the working folder for a moment.
     order = replace(order, course=order.course.resolve(), solutions=order.solutions.resolve())
-    if not order.course.is_dir():
-        raise InputError(f"{order.course} does not exist. `autograder bundle --course` creates it.")
-    office = Office(order.course, Catalog.read(order.solutions).task_ids(), say)
     with ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(office.layout.bookkeeping / "server").acquire(timeout=0))
-        except Timeout:
-            raise InputError(f"Another server is running for {order.course}.") from None
-        office.incoming.sweep()
         workspace = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="autograder-")))
-        offers = Offers(office, order.solutions)
-        offers.refresh(patience=60)
-        grader = Grader(order, office, offers, partial(RunnersApart, order, workspace, say))
-        stack.callback(grader.stop)
-        yield Site(
-            Links(order.course), office, offers, grader, Uploads(office, offers, grader.queue)
+        session = stack.enter_context(open_course(order.course, order.solutions, say))
+        course = session.course
+        stack.enter_context(
+            alone(course.path, "server", f"Another server is running for {course.path}.")
         )
+        releases = Releases(session, order)
+        grading = GradingLoop(course, releases, partial(RunnersApart, order, workspace, course.say))
+        upkeep = Upkeep(session, grading.queue)
+        for part in (releases, upkeep, grading):
+            stack.callback(part.stop)
+        grading.live_runners()  # That process imports its modules meanwhile.
+        releases.read_assignments({})
+        uploads = Uploads(course, releases, grading.queue, upkeep)
+        yield Site(course, releases, grading, uploads, upkeep)
 
 
-def web_server(site: Site, listening: Listening) -> uvicorn.Server:
+def web_server(site: Site, listening: ListenOptions) -> uvicorn.Server:
     if bool(listening.certificate) != bool(listening.key):
         raise InputError("HTTPS needs both --https-cert and --https-key.")
     config = uvicorn.Config(
@@ -83,8 +80,8 @@ def web_server(site: Site, listening: Listening) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-def serve(order: Order, listening: Listening, say: Say, ready: Callable[[str], None]) -> None:
-    """Until Ctrl-C or SIGTERM. `ready` gets the address."""
+def serve(order: Order, listening: ListenOptions, say: Say, ready: Callable[[str], None]) -> None:
+    """Serves until Ctrl-C or SIGTERM. `ready` gets the address."""
     if sys.platform != "linux":
         raise InputError("The server needs Linux, because it grades.")
     host, port = listening.host, listening.port
@@ -96,11 +93,14 @@ def serve(order: Order, listening: Listening, say: Say, ready: Callable[[str], N
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), listener, open_site(order, say) as site:
         server, (bound, port, *_) = web_server(site, listening), listener.getsockname()
-        site.grader.prove_runners()
+        site.grading.live_runners().prove()
         if not (listening.key or ipaddress.ip_address(bound).is_loopback):
             say("Warning: without HTTPS, others on the network can read links. See --https-cert.")
-        say(f"Open for students: {', '.join(site.offers.visible()) or 'nothing yet'}.")
-        site.grader.start()
+        say(f"Open for students: {', '.join(site.releases.visible()) or 'nothing yet'}.")
+        # A page gives way to other threads at each query, and would wait 5 ms to go on.
+        sys.setswitchinterval(0.0005)
+        for part in (site.releases, site.grading, site.upkeep):
+            part.start()
         scheme = "https" if listening.key else "http"
         ready(f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}")
         server.run([listener])

@@ -16,7 +16,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from autograder.server.links import LinkOwner, Links
+from autograder.course.directory import Course
+from autograder.server.links import LinkOwner, owner_of
 from autograder.student.link import folder_of
 
 _COOKIE = "inside-fit"
@@ -62,8 +63,8 @@ def refuse_other_sites(request: Request) -> None:
 
 
 class Sessions:
-    def __init__(self, links: Links) -> None:
-        self._links = links
+    def __init__(self, course: Course) -> None:
+        self._course = course
         self._tickets: dict[str, tuple[str, float]] = {}
 
     def identify(self, request: Request) -> Session:
@@ -126,7 +127,7 @@ class Sessions:
         return self.sign_in(request, secret)
 
     def _owner(self, secret: str) -> LinkOwner:
-        owner = self._links.owner(secret)
+        owner = owner_of(self._course, secret)
         if owner is None:
             raise SignInNeeded(
                 "This is not a personal link of this course. Copy your whole link again. If it "
@@ -136,7 +137,7 @@ class Sessions:
 
     def _masked(self, value: str, folder: str) -> str:
         """Turns a secret into its cookie, and that cookie back into the secret."""
-        mask = hmac.digest(self._links.salt.encode(), folder.encode(), "sha256")[:16]
+        mask = hmac.digest(self._course.facts.secret.encode(), folder.encode(), "sha256")[:16]
         return f"{int(value, 16) ^ int.from_bytes(mask):032x}"
 
 

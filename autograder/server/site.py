@@ -2,8 +2,8 @@
 
 import asyncio
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from functools import cache
+from datetime import datetime
+from functools import cache, partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -15,13 +15,16 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from autograder import limits
+from autograder.course.directory import Course, DamagedFile
+from autograder.course.history import History
+from autograder.course.settings import Settings
 from autograder.pages.rendering import environment
-from autograder.server.grader import Grader
-from autograder.server.links import LinkOwner, Links
-from autograder.server.offers import Offers
-from autograder.server.office import Office
+from autograder.server.grading import GradingLoop
+from autograder.server.links import LinkOwner
+from autograder.server.releases import Releases
 from autograder.server.sessions import Session, refuse_other_sites
-from autograder.server.uploads import Uploads
+from autograder.server.upkeep import Upkeep
+from autograder.server.uploads import Uploads, course_time
 
 _FORM_SECONDS = 300
 _MOST_FIELDS = 1000
@@ -29,15 +32,17 @@ _MOST_FIELDS = 1000
 
 @dataclass(frozen=True)
 class Site:
-    links: Links
-    office: Office
-    offers: Offers
-    grader: Grader
+    """The parts of a running server."""
+
+    course: Course
+    releases: Releases
+    grading: GradingLoop
     uploads: Uploads
+    upkeep: Upkeep
 
 
 def address(page: str, **query: object) -> str:
-    """Relative, since all of a person's pages lie side by side in one folder."""
+    """Writes a relative address: all of a person's pages lie side by side in one folder."""
     return f"{page}?{urlencode(query)}" if query else page
 
 
@@ -83,6 +88,8 @@ def _templates() -> Environment:
 
 @dataclass(frozen=True)
 class Visit:
+    """One request of a person who is signed in."""
+
     site: Site
     session: Session
     request: Request
@@ -90,6 +97,10 @@ class Visit:
     @property
     def person(self) -> LinkOwner:
         return self.session.person
+
+    @property
+    def course(self) -> Course:
+        return self.site.course
 
     async def form(self, files: int = 0, size: int = limits.NOTE_BYTES) -> FormData:
         """Reads the form, and refuses it unless one of our own pages sent it."""
@@ -102,14 +113,25 @@ class Visit:
         return self.request.query_params.get(name, "")
 
     def page(self, template: str, status: int = 200, **values: Any) -> Response:
-        values |= {"session": self.session, "person": self.person, "when": self._when}
+        when = partial(_when, settings=self.course.settings)
+        values |= {"session": self.session, "person": self.person, "when": when}
         return HTMLResponse(render(template, **values), status)
 
     def redirect(self, page: str, **query: object) -> Response:
         return RedirectResponse(address(page, **query), 303)
 
-    def _when(self, moment: datetime) -> Markup:
-        """In the course's time zone. The page's script changes it to the reader's."""
-        local = moment.astimezone(self.site.offers.settings.time_zone or UTC)
-        text = f"{local:%Y-%m-%d %H:%M:%S %Z}"
-        return Markup('<time datetime="{}">{}</time>').format(moment.isoformat(), text)
+    def stored_file(self, history: History, number: int) -> Response:
+        """Sends the attempt's file that the address names."""
+        try:
+            path = self.course.files(history, number).get(self.asked("name"))
+        except DamagedFile as error:
+            raise HTTPException(410, str(error)) from None
+        if path is None:
+            raise not_found()
+        return download(path.name, path.read_bytes())
+
+
+def _when(moment: datetime, settings: Settings) -> Markup:
+    """Shows a time in the course's zone. The page's script changes it to the reader's."""
+    text = course_time(moment, settings)
+    return Markup('<time datetime="{}">{}</time>').format(moment.isoformat(), text)

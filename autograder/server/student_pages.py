@@ -1,137 +1,209 @@
-"""A student's pages. The link says who they are, and no address names another student."""
+"""A student's pages. The session says who they are, and no address names another student."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
 import anyio
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
 from autograder import limits
-from autograder.course.final import Final
-from autograder.course.history import History, Received
-from autograder.errors import InputError
+from autograder.course.entries import Received
+from autograder.course.final import Final, Tried
+from autograder.course.history import History
+from autograder.course.marks import settled_tasks
 from autograder.files import too_large
-from autograder.server import attempts
-from autograder.server.leaderboard import boards_in, pseudonym
-from autograder.server.offers import Offer, Terms
-from autograder.server.queue import name_of
+from autograder.pages import wording
+from autograder.results import QUEUED, Status, SubmissionResult, for_a_student
+from autograder.server.leaderboard import leaderboards_of, pseudonym
+from autograder.server.releases import ReleasedAssignment
 from autograder.server.site import Visit, address, declared_size, download, not_found, wants_json
-from autograder.server.uploads import UploadRefused, refusing_when_the_disk_fails
+from autograder.server.uploads import (
+    HandInWindow,
+    Receipt,
+    UploadRefused,
+    refusing_when_the_disk_fails,
+)
 
 _FORM_BYTES = 64 * 1024
 _MOST_AT_ONCE = 4
 _sending: Counter[str] = Counter()
 _reading = anyio.CapacityLimiter(2)
-"""Threads of their own, so that pages that wait for the course never hold up a receipt."""
+"""Uploads have threads of their own, so that a rush of page views never holds up a receipt."""
 
 
-def _offer(visit: Visit) -> Offer:
-    if offer := visit.site.offers.visible().get(visit.asked("assignment")):
-        return offer
-    raise not_found()
+@dataclass(frozen=True)
+class GradingProgress:
+    done: bool
+    text: str
+    place: int = 0
+
+    @property
+    def ask_again(self) -> float:
+        """Seconds. A long queue that asked often would take time from its own grading."""
+        return min(0.5 + self.place / 4, 20)
 
 
-def _terms(visit: Visit, offer: Offer, final: Final | None) -> Terms:
-    history = visit.site.office.incoming.history(visit.person.id, offer.id)
-    return Terms.of(offer, visit.person, history, datetime.now(UTC), final)
+def _released(visit: Visit) -> ReleasedAssignment:
+    released = visit.site.releases.visible().get(visit.asked("assignment"))
+    if released is None:
+        raise not_found()
+    return released
 
 
-def _finals(visit: Visit, offers: Iterable[Offer]) -> dict[str, Final]:
-    """Empty while the course can't be opened. Handing in doesn't depend on it."""
-    with suppress(InputError):
-        keys = [(visit.person.id, offer.id) for offer in offers]
-        return {final.assignment: final for final in visit.site.office.finals(keys)}
-    return {}
-
-
-def _attempt(visit: Visit) -> tuple[Offer, History, Received]:
-    offer = _offer(visit)
-    history = visit.site.office.incoming.history(visit.person.id, offer.id)
+def _attempt(visit: Visit) -> tuple[ReleasedAssignment, History, Received]:
+    released = _released(visit)
+    history = visit.course.history(visit.person.id, released.id)
     for received in history.attempts:
-        if name_of(received) == visit.asked("id"):
-            return offer, history, received
+        if visit.asked("id") == (received.receipt or str(received.number)):
+            return released, history, received
     raise not_found()
+
+
+def _tried(final: Final, received: Received) -> Tried:
+    return next(own for own in final.attempts if own.received.number == received.number)
+
+
+def _progress(
+    visit: Visit, released: ReleasedAssignment, history: History, received: Received
+) -> GradingProgress:
+    if received.attempt.refusal or history.grading(received.number):
+        return GradingProgress(True, "Graded.")
+    queued, place = visit.site.grading.queue.places(history.key).get(received.number, (None, 0))
+    if queued is None:
+        if any(damage.attempt == received.number for damage in history.damage.values()):
+            return GradingProgress(False, "The stored copy is damaged. Tell your instructor.")
+        return GradingProgress(False, "Waiting to be graded.")
+    if place:
+        return GradingProgress(False, f"Waiting. Your place in the queue: {place}.", place)
+    started = list(queued.tasks)
+    if not (started and released.plan):
+        return GradingProgress(False, "Running your notebook.")
+    titles = {plan.id: plan.task.title for plan in released.plan.tasks}
+    title = titles.get(started[-1], "").replace("`", "")
+    return GradingProgress(False, f"Grading task {len(set(started))} of {len(titles)}: {title}")
+
+
+def _result_of(history: History, received: Received, final: Final) -> SubmissionResult:
+    """Gives this attempt's tasks and score. `final_score` is that of the attempt that counts."""
+    attempt, grading = received.attempt, history.grading(received.number)
+    tasks = settled_tasks(history, received.number)
+    blank = SubmissionResult(*history.key, Status.REFUSED, attempt.refusal, (), None, 0)
+    result = grading.result if grading else replace(blank, max_score=final.max_score)
+    if grading and not result.message:
+        known = not any(task.needs_review for task in tasks)
+        score = float(sum(task.score for task in tasks)) if known else None
+        result = replace(result, status=Status.GRADED if known else result.status, score=score)
+    return replace(
+        result,
+        tasks=tasks,
+        warnings=tuple(dict.fromkeys([*attempt.warnings, *result.warnings])),
+        name=history.name,
+        lms_id=history.lms_id,
+        file=attempt.file,
+        attempts=tuple(sorted({own.attempt.file for own in history.attempts})),
+        submitted_at=attempt.submitted_at,
+        marked_late=attempt.marked_late,
+        attempt=received.number,
+        final_score=final.score,
+    )
 
 
 def home(visit: Visit) -> Response:
-    offers = visit.site.offers.visible().values()
-    finals = _finals(visit, offers)
-    all_terms = [_terms(visit, offer, finals.get(offer.id)) for offer in offers]
-    return visit.page("home.html", all_terms=all_terms, finals=finals)
+    visible, now = visit.site.releases.visible(), datetime.now(UTC)
+    with visit.course.record.reading():
+        settings = visit.course.settings
+        finals = visit.course.finals([(visit.person.id, id) for id in visible])
+    rows = [
+        (released, final, HandInWindow.of(final, settings.of(released.id), now))
+        for released, final in zip(visible.values(), finals, strict=True)
+    ]
+    return visit.page("home.html", rows=rows)
 
 
 def assignment(visit: Visit) -> Response:
-    final = _finals(visit, [offer := _offer(visit)]).get(offer.id)
+    released, course = _released(visit), visit.course
+    with course.record.reading():
+        history, rules = course.history(visit.person.id, released.id), course.rules(released.id)
+        final = course.final(history.key)
     return visit.page(
         "assignment.html",
-        terms=_terms(visit, offer, final),
+        released=released,
+        rules=rules.settings,
+        window=HandInWindow.of(final, rules.settings, datetime.now(UTC)),
+        history=history,
         final=final,
-        name_of=name_of,
         megabytes=limits.UPLOAD_BYTES // limits.MB,
     )
 
 
 def handout(visit: Visit) -> Response:
-    return download(f"{(offer := _offer(visit)).id}.zip", offer.download())
+    released = _released(visit)
+    return download(f"{released.id}.zip", released.download())
 
 
 def attempt(visit: Visit) -> Response:
-    offer, history, received = _attempt(visit)
-    progress = attempts.progress(offer, history, received, visit.site.grader.queue)
-    final = _finals(visit, [offer]).get(offer.id) if progress.done else None
-    due = _terms(visit, offer, final).due
+    released, history, received = _attempt(visit)
+    final = visit.course.final(history.key)
     return visit.page(
         "attempt.html",
-        offer=offer,
         received=received,
-        is_late=bool(due and (time := received.attempt.submitted_at) and time > due),
-        files=visit.site.office.store.files(history, received.number),
-        progress=progress,
+        tried=_tried(final, received),
+        is_repeat=bool(visit.asked("repeat")),
+        progress=_progress(visit, released, history, received),
         final=final,
-        result=attempts.result_of(history, received, final),
-        query={"assignment": offer.id, "id": name_of(received)},
+        result=_result_of(history, received, final),
+        query={"assignment": released.id, "id": visit.asked("id")},
     )
 
 
 def own_file(visit: Visit) -> Response:
     _, history, received = _attempt(visit)
-    if path := visit.site.office.store.files(history, received.number).get(visit.asked("name")):
-        return download(path.name, path.read_bytes())
-    raise not_found()
+    return visit.stored_file(history, received.number)
 
 
 def status(visit: Visit) -> Response:
-    offer, history, received = _attempt(visit)
-    progress = attempts.progress(offer, history, received, visit.site.grader.queue)
+    progress = _progress(visit, *_attempt(visit))
     return JSONResponse({**vars(progress), "ask_again": progress.ask_again})
 
 
 def result(visit: Visit) -> Response:
-    offer, history, received = _attempt(visit)
-    final = _finals(visit, [offer]).get(offer.id) if history.grading(received.number) else None
-    return JSONResponse(attempts.document(offer, history, received, final))
+    """Gives the document of `grade --json`, without what is for the instructor alone."""
+    _, history, received = _attempt(visit)
+    final = visit.course.final(history.key)
+    document = for_a_student(_result_of(history, received, final))
+    (own,) = document["submissions"]
+    if not (received.attempt.refusal or history.grading(received.number)):
+        own["status"] = QUEUED
+    own |= {
+        "notes": [item.cause for item in final.to_do if item.tell_student],
+        "receipt": received.receipt,
+        "attempt_that_counts": final.attempt or None,
+        "score_so_far": final.so_far,
+        "days_late": _tried(final, received).lateness.days,
+    }
+    return JSONResponse(document)
 
 
 def leaderboard(visit: Visit) -> Response:
-    offer, site = _offer(visit), visit.site
-    if not offer.rules.leaderboard:
+    released, facts = _released(visit), visit.course.facts
+    if not facts.settings.of(released.id).leaderboard:
         raise not_found()
-    boards, salt = boards_in(site.office.layout.result("-", offer.id).parent), site.links.salt
     return visit.page(
         "leaderboard.html",
-        offer=offer,
-        boards=boards,
-        pseudonym=lambda student: pseudonym(salt, student, offer.id),
+        assignment=released.id,
+        boards=leaderboards_of(visit.course, released.id),
+        pseudonym=lambda student: pseudonym(facts.secret, student, released.id),
     )
 
 
 async def hand_in(visit: Visit) -> Response:
-    """The time of receipt is when the last byte has come, so a slow upload holds no place."""
+    """Takes an upload. Its time is when the last byte has come, so a slow one holds no place."""
     request, student = visit.request, visit.person.id
     size = declared_size(request)
     if size > limits.UPLOAD_BYTES + _FORM_BYTES:
@@ -141,32 +213,45 @@ async def hand_in(visit: Visit) -> Response:
         raise UploadRefused(429, "Your other uploads have not finished. Wait for them.")
     _sending[student] += 1
     try:
-        with refusing_when_the_disk_fails(visit.site.office.say):
-            form = await _form(visit, size)
-        now, chosen = datetime.now(UTC), form.multi_items()
+        chosen = (await _form(visit, size)).multi_items()
+        now, take = datetime.now(UTC), visit.site.uploads.take
         files = [
             (f.filename, f.file) for _, f in chosen if isinstance(f, UploadFile) and f.filename
         ]
-        take = visit.site.uploads.take
-        assignment, received = await anyio.to_thread.run_sync(
+        receipt = await anyio.to_thread.run_sync(
             take, visit.person, files, visit.asked("assignment"), now, limiter=_reading
         )
     finally:
         _sending[student] -= 1
         await request.close()
-    query = {"assignment": assignment, "id": received.receipt}
-    if not wants_json(request):
-        return visit.redirect("attempt", **query)
-    pages = {page: address(page, **query) for page in ("status", "result")}
-    receipt = {"student": student, "assignment": assignment, "receipt": received.receipt}
-    return JSONResponse({**receipt, "time": now.isoformat(), **pages}, 201)
+    query = {"assignment": receipt.assignment, "id": receipt.received.receipt}
+    if wants_json(request):
+        return JSONResponse(await run_in_threadpool(_as_json, visit, receipt, query), 201)
+    return visit.redirect("attempt", **query, **({"repeat": 1} if receipt.is_repeat else {}))
 
 
 async def _form(visit: Visit, size: int) -> FormData:
-    try:
-        return await visit.form(limits.UPLOAD_FILES, size)
-    except HTTPException as error:
-        raise UploadRefused(error.status_code, error.detail) from None
+    with refusing_when_the_disk_fails(visit.course.say):
+        try:
+            return await visit.form(limits.UPLOAD_FILES, size)
+        except HTTPException as error:
+            raise UploadRefused(error.status_code, error.detail) from None
+
+
+def _as_json(visit: Visit, receipt: Receipt, query: dict[str, str]) -> dict[str, object]:
+    received = receipt.received
+    (final,) = visit.course.finals([(visit.person.id, receipt.assignment)])
+    lateness = _tried(final, received).lateness
+    return {
+        "student": visit.person.id,
+        "assignment": receipt.assignment,
+        "receipt": received.receipt,
+        "time": received.found_at.isoformat(),
+        "attempt": received.number,
+        "repeat": receipt.is_repeat,
+        "late": wording.lateness(replace(final, lateness=lateness)) if lateness.days else "",
+        **{page: address(page, **query) for page in ("status", "result")},
+    }
 
 
 PAGES: dict[tuple[str, str], Callable[[Visit], Any]] = {

@@ -2,12 +2,13 @@
 
 import errno
 import math
+import secrets
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from datetime import UTC, datetime
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,19 +16,32 @@ from starlette.exceptions import HTTPException
 
 from autograder import limits
 from autograder.course.attempts import Submission
-from autograder.course.history import Received
+from autograder.course.directory import Course, DamagedFile
+from autograder.course.entries import Received
+from autograder.course.final import Final
+from autograder.course.history import History
+from autograder.course.marks import settled_tasks
+from autograder.course.record import StorageError
+from autograder.course.settings import AssignmentSettings, Settings
 from autograder.errors import InputError, Say
 from autograder.files import too_large
 from autograder.lms.downloads.finding import find_submissions
 from autograder.lms.downloads.listing import is_archive, is_litter
+from autograder.notebooks.reading import read_notebook
+from autograder.notebooks.records import Handout
+from autograder.server.grading import GradingQueue, QueuedAttempt
 from autograder.server.links import LinkOwner
-from autograder.server.offers import Offer, Offers, Terms
-from autograder.server.office import Office
-from autograder.server.queue import Queue, Ticket
+from autograder.server.releases import Releases
+from autograder.server.upkeep import Upkeep
 from autograder.student.link import without_secrets
 from autograder.text import printable
 
-Files = Sequence[tuple[str, BinaryIO]]
+SentFiles = Sequence[tuple[str, BinaryIO]]
+DAILY_BYTES = 100 * limits.MB
+"""What one student may store in 24 hours, over all assignments."""
+SMALL_BYTES = 1 * limits.MB
+"""An upload up to this size is taken even beyond that, so a notebook without outputs gets in."""
+_DAY = timedelta(hours=24)
 
 
 class UploadRefused(HTTPException):
@@ -35,112 +49,216 @@ class UploadRefused(HTTPException):
         super().__init__(status, f"{cause} Nothing was handed in.")
 
 
+@dataclass(frozen=True)
+class HandInWindow:
+    """Whether one student can hand in one assignment, at one moment."""
+
+    due: datetime | None
+    closes: datetime | None
+    is_overdue: bool
+    is_closed: bool
+    attempts_left: int
+    next_attempt: datetime | None
+    """When there will be one again, if none is left."""
+
+    @classmethod
+    def of(cls, final: Final, rules: AssignmentSettings, now: datetime) -> "HandInWindow":
+        due, most = final.deadline.own_due, rules.attempts_per_day or 1
+        closes = rules.closes and rules.closes + (final.deadline.extension or timedelta())
+        today = sorted(own.found_at for own in _of_today([t.received for t in final.attempts], now))
+        left = max(0, most - len(today))
+        is_overdue, is_closed = bool(due and now > due), bool(closes and now > closes)
+        return cls(due, closes, is_overdue, is_closed, left, None if left else today[-most] + _DAY)
+
+
+def _of_today(attempts: Sequence[Received], now: datetime) -> list[Received]:
+    return [own for own in attempts if own.receipt and own.found_at > now - _DAY]
+
+
+def course_time(moment: datetime, settings: Settings) -> str:
+    return f"{moment.astimezone(settings.time_zone or UTC):%Y-%m-%d %H:%M:%S %Z}"
+
+
 @contextmanager
 def refusing_when_the_disk_fails(say: Say) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
+    except (OSError, StorageError) as error:
         say(f"Warning: an upload was refused. {error}")
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        cause = "disk is full" if is_full else f"disk can't be written ({error.strerror})"
+        is_full = getattr(error.__cause__ or error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
+        cause = "disk is full" if is_full else "disk can't be written"
         raise UploadRefused(507, f"The server's {cause}. Tell your instructor now.") from error
 
 
+@dataclass(frozen=True)
+class Receipt:
+    assignment: str
+    received: Received
+    is_repeat: bool
+    """The student had handed this in already, and `received` is that attempt."""
+
+
 class Uploads:
-    def __init__(self, office: Office, offers: Offers, queue: Queue) -> None:
-        self._office, self._offers, self._queue = office, offers, queue
+    def __init__(
+        self, course: Course, releases: Releases, queue: GradingQueue, upkeep: Upkeep
+    ) -> None:
+        self._course, self._releases, self._queue, self._upkeep = course, releases, queue, upkeep
         self._storing = threading.Lock()
 
-    def take(
-        self, person: LinkOwner, files: Files, expected: str, now: datetime
-    ) -> tuple[str, Received]:
-        """Returns the assignment and the attempt, which is on the disk by then."""
-        offers = self._offers.visible()
-        with (
-            refusing_when_the_disk_fails(self._office.say),
-            tempfile.TemporaryDirectory() as temporary,
-        ):
-            found = _read(files, list(offers.values()), Path(temporary))
-            if expected and found.assignment != expected:
-                raise UploadRefused(
-                    422, f"This is the notebook of {found.assignment}, not of {expected}."
-                )
+    def take(self, person: LinkOwner, files: SentFiles, expected: str, now: datetime) -> Receipt:
+        """Stores an upload, and queues it. It is on the disk when this returns."""
+        course, handouts = self._course, [own.handout for own in self._releases.visible().values()]
+        with refusing_when_the_disk_fails(course.say), tempfile.TemporaryDirectory() as temporary:
+            found = _read(files, handouts, expected, Path(temporary))
             # Only the link says whose it is, and only the clock says when it came.
             attempt = replace(found.attempt, name=person.name, lms_id="", upload=0, slot="")
             attempt = replace(attempt, submitted_at=now, marked_late=False)
-            offer, final = offers[found.assignment], None
-            if offer.rules.closes and now > offer.rules.closes:
-                with suppress(InputError):
-                    (final,) = self._office.finals([(person.id, offer.id)])
+            submission = replace(found, student=person.id, attempt=attempt)
+            key = person.id, found.assignment
+            closes = course.settings.of(found.assignment).closes
+            if closes and now > closes:
+                self._upkeep.take_in_edits_now()
             with self._storing:
-                history = self._office.incoming.history(person.id, found.assignment)
-                _check(Terms.of(offer, person, history, now, final), now)
-                submission = replace(found, student=person.id, attempt=attempt)
-                received = self._office.incoming.put(submission)
-        self._queue.add(Ticket(person.id, found.assignment, received.receipt, now))
-        return found.assignment, received
+                earlier = self._repeated(course.history(*key), submission)
+                if earlier:
+                    return Receipt(found.assignment, earlier, is_repeat=True)
+                self._check_window(course.final(key), now)
+                self._check_quota(submission, now)
+                received = course.receive(submission, now, "the server", secrets.token_hex(6))
+        self._queue.add(QueuedAttempt(key, received.number, now))
+        return Receipt(found.assignment, received, is_repeat=False)
 
-
-def _check(terms: Terms, now: datetime) -> None:
-    if terms.is_closed and terms.closes:
-        when = f"{terms.closes.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
-        raise UploadRefused(
-            403, f"{terms.offer.id} closed on {when}. Ask your instructor for more time."
+    def _repeated(self, history: History, new: Submission) -> Received | None:
+        """Finds the attempt that `new` repeats, if storing it again could change nothing."""
+        same = (
+            own
+            for own in reversed(history.attempts)
+            if own.receipt and own.attempt.work == new.attempt.work
         )
-    if terms.next_attempt:
-        hours, minutes = divmod(math.ceil((terms.next_attempt - now).total_seconds() / 60), 60)
-        raise UploadRefused(
-            429,
-            f"You have reached the limit of attempts at {terms.offer.id}: "
-            f"{terms.offer.rules.attempts_per_day} in 24 hours. "
-            f"You can try again in {hours} h {minutes} min.",
+        twin = next((own for own in same if self._has_same_cells(history, own, new)), None)
+        if twin is None or twin.number in history.dismissed:
+            return None
+        grading, last = history.grading(twin.number), history.attempts[-1]
+        tasks = settled_tasks(history, twin.number)
+        if (grading and grading.result.message) or any(task.needs_review for task in tasks):
+            return None  # A new run may decide it.
+        if twin is last:
+            return twin
+        # The student goes back to earlier work. That matters wherever the order does.
+        is_best = self._course.rules(history.assignment).policy(history) == "best"
+        newest = history.grading(last.number)
+        has_same_text = grading and newest and grading.written == newest.written
+        return twin if is_best and has_same_text and not history.pick else None
+
+    def _has_same_cells(self, history: History, old: Received, new: Submission) -> bool:
+        """Compares the text of the cells. Their outputs differ after each run."""
+        try:
+            stored = self._course.notebooks(history, old.number)
+        except DamagedFile:
+            return False
+        sent = {name: read_notebook(new.files[f"{name}.ipynb"])[0] for name in new.notebooks}
+        before, after = (
+            {name: [cell.source for cell in own.cells if cell.source] for name, own in both.items()}
+            for both in (stored, sent)
         )
+        return before == after
+
+    def _check_window(self, final: Final, now: datetime) -> None:
+        settings, id = self._course.settings, final.assignment
+        window = HandInWindow.of(final, settings.of(id), now)
+        if window.is_closed and window.closes:
+            when = course_time(window.closes, settings)
+            raise UploadRefused(403, f"{id} closed on {when}. Ask your instructor for more time.")
+        if window.next_attempt:
+            hours, minutes = divmod(math.ceil((window.next_attempt - now).total_seconds() / 60), 60)
+            raise UploadRefused(
+                429,
+                f"You have reached the limit of attempts at {id}: "
+                f"{settings.of(id).attempts_per_day} in 24 hours. "
+                f"You can try again in {hours} h {minutes} min.",
+            )
+
+    def _check_quota(self, submission: Submission, now: datetime) -> None:
+        size = _size_of(submission)
+        if size <= SMALL_BYTES:
+            return
+        histories = self._course.attempts_only(submission.student)
+        today = _of_today([own for history in histories for own in history.attempts], now)
+        stored = sum(file.size for own in today for file in own.files.values())
+        if stored + size > DAILY_BYTES:
+            raise UploadRefused(
+                413,
+                f"You may store {DAILY_BYTES // limits.MB} MB in 24 hours, and have stored "
+                f"{stored / limits.MB:.0f} MB. Clear the notebook's outputs, and save it. An "
+                f"upload of up to {SMALL_BYTES // limits.MB} MB is still accepted.",
+            )
 
 
-def _read(files: Files, offers: list[Offer], temporary: Path) -> Submission:
-    if not offers:
+def _size_of(submission: Submission) -> int:
+    return sum(path.stat().st_size for path in submission.files.values())
+
+
+def _read(files: SentFiles, handouts: list[Handout], expected: str, temporary: Path) -> Submission:
+    if not handouts:
         raise UploadRefused(403, "No assignment is open.")
+    folder = temporary / "submitted" / "student"
+    sent = _save(files, folder)
+    try:
+        found = find_submissions(folder, handouts, temporary / "read", is_upload=True)
+    except InputError as error:
+        raise UploadRefused(422, str(error).replace(str(folder), "The upload")) from None
+    return _with_its_files_checked(_the_one_meant(found.submissions, expected), sent)
+
+
+def _save(files: SentFiles, folder: Path) -> list[Path]:
     if not files:
         raise UploadRefused(422, "Choose your notebook first.")
-    (folder := temporary / "submitted" / "student").mkdir(parents=True)
+    folder.mkdir(parents=True)
     for name, content in files:
         name = printable(name.replace("\\", "/").rpartition("/")[2]).replace("\n", " ")
         name = name.encode()[-200:].decode(errors="ignore").lstrip(". ") or "notebook.ipynb"
         if (folder / name).exists():
-            raise UploadRefused(
-                422, f"Two of the files are called {name}. Choose only one of them."
-            )
+            raise UploadRefused(422, f"Two of the files are called {name}. Choose only one.")
         # A cell that hands in may hold the student's link, which the course must not store.
         sent = content.read()
         (folder / name).write_bytes(sent if is_archive(name) else without_secrets(sent))
-    names = sorted(path.name for path in folder.iterdir())
-    if all(map(is_litter, names)):
+    paths = sorted(folder.iterdir())
+    if all(is_litter(path.name) for path in paths):
         raise UploadRefused(
             422,
-            f"{names[0]} has the name of a backup copy, which may be old. Choose the notebook "
-            "itself, or rename this file.",
+            f"{paths[0].name} has the name of a backup copy, which may be old. Choose the "
+            "notebook itself, or rename this file.",
         )
-    try:
-        found = find_submissions(
-            folder, [offer.handout for offer in offers], temporary / "read", is_upload=True
-        )
-    except InputError as error:
-        raise UploadRefused(422, str(error).replace(str(folder), "The upload")) from None
-    readable = [own for own in found.submissions if not own.attempt.refusal]
-    if refusals := [own.attempt.refusal for own in found.submissions if own.attempt.refusal]:
-        raise UploadRefused(422, refusals[0].replace("a known assignment", "an open assignment"))
-    readable = [own for own in readable if own.attempt.answers] or readable
-    if len(readable) != 1:
-        several = ", ".join(own.attempt.file for own in readable[:5])
-        many = f"The upload has several attempts: {several}. Hand in one at a time."
+    return paths
+
+
+def _the_one_meant(found: Sequence[Submission], expected: str) -> Submission:
+    """Chooses among what an upload holds. A zipped folder has blank handouts too."""
+    for own in found:
+        if own.attempt.refusal:
+            cause = own.attempt.refusal.replace("a known assignment", "an open assignment")
+            raise UploadRefused(422, cause)
+    if not found:
+        raise UploadRefused(422, "The upload has no notebook of an open assignment.")
+    wanted = [own for own in found if expected in ("", own.assignment)]
+    if not wanted:
+        cause = f"This is the notebook of {found[0].assignment}, not of {expected}."
+        raise UploadRefused(422, cause)
+    answered = {(own.assignment, own.attempt.work): own for own in wanted if own.attempt.answers}
+    if not answered:
         raise UploadRefused(
-            422, many if readable else "The upload has no notebook of an open assignment."
+            422,
+            "This notebook has no answers yet: it is as you downloaded it. Save your work, and "
+            "choose that file.",
         )
-    return _with_its_files_checked(readable[0], [folder / name for name in names])
+    if len(answered) > 1:
+        several = ", ".join(own.attempt.file for own in list(answered.values())[:5])
+        raise UploadRefused(422, f"The upload has several attempts: {several}. Choose one.")
+    return answered.popitem()[1]
 
 
 def _with_its_files_checked(found: Submission, sent: list[Path]) -> Submission:
-    size = sum(path.stat().st_size for path in found.files.values())
+    size = _size_of(found)
     if size > limits.UPLOAD_BYTES:
         raise UploadRefused(413, f"Unpacked, the upload {too_large(size, limits.UPLOAD_BYTES)}.")
     for name, path in found.files.items():

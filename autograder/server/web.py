@@ -36,7 +36,7 @@ _SUBMITS_PAGES = ("/submit", "/status", "/result")
 
 
 def application(site: Site) -> Starlette:
-    sessions = Sessions(site.links)
+    sessions = Sessions(site.course)
     by_anyone = [
         Route("/script.js", _script),
         Route("/sign-in", _sign_in, methods=["POST"]),
@@ -101,17 +101,18 @@ def _with_headers(app: ASGIApp) -> ASGIApp:
     return answer
 
 
-async def _visit(request: Request) -> Visit:
-    session = await run_in_threadpool(request.app.state.sessions.identify, request)
-    request.state.session = session
-    return Visit(request.app.state.site, session, request)
+def _visit(request: Request) -> Visit:
+    site = request.app.state.site
+    request.state.session = request.app.state.sessions.identify(request)
+    site.releases.wait_for_changes()
+    return Visit(site, request.state.session, request)
 
 
 def _endpoint(method: str, name: str) -> Callable[[Request], Awaitable[Response]]:
     """Makes the endpoint that shows the student's or the instructor's page of that name."""
 
     async def answer(request: Request) -> Response:
-        visit = await _visit(request)
+        visit = await run_in_threadpool(_visit, request)
         role = instructor_pages if visit.person.is_instructor else student_pages
         page = role.PAGES.get((method, name))
         if page is None:
@@ -139,7 +140,8 @@ async def _sign_in(request: Request) -> Response:
 
 
 async def _sign_out(request: Request) -> Response:
-    await (await _visit(request)).form()
+    visit = await run_in_threadpool(_visit, request)
+    await visit.form()
     return sign_out()
 
 
@@ -165,5 +167,5 @@ def _fault(request: Request, error: Exception) -> Response:
     session = getattr(request.state, "session", None)
     if session and session.person.is_instructor:
         return _refusal(request, HTTPException(503, str(error)))
-    request.app.state.site.office.say(f"Warning: {error}")  # It may name what students can't know.
+    request.app.state.site.course.say(f"Warning: {error}")  # It may name what students can't know.
     return _refusal(request, HTTPException(503, "The server has a problem. Tell your instructor."))

@@ -23,7 +23,7 @@ _MOST_MISSES = 240
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-class _NoAnswer(InputError):
+class _ServerSilent(InputError):
     """The server may come back."""
 
 
@@ -77,13 +77,13 @@ def _ask(link: PersonalLink, page: str, files: Any = None) -> Any:
     except requests.exceptions.SSLError:
         raise InputError(f"The certificate of {host} can't be trusted here.") from None
     except requests.RequestException:
-        raise _NoAnswer(f"{host} doesn't respond. Check your connection.") from None
+        raise _ServerSilent(f"{host} doesn't respond. Check your connection.") from None
     try:
         answer = reply.json()
     except ValueError:
-        raise _NoAnswer(f"{host} says: {reply.status_code} {reply.reason}.") from None
+        raise _ServerSilent(f"{host} says: {reply.status_code} {reply.reason}.") from None
     if not reply.ok:
-        raise (_NoAnswer if reply.status_code == 503 else InputError)(answer.get("error"))
+        raise (_ServerSilent if reply.status_code == 503 else InputError)(answer.get("error"))
     return answer
 
 
@@ -100,17 +100,21 @@ def _contents(paths: Sequence[Path]) -> list[tuple[str, tuple[str, bytes]]]:
 
 
 def hand_in(paths: Sequence[Path], to: str | None, wait: bool, say: Say) -> dict[str, Any]:
-    """The attempt's JSON document. Raises InputError only if there is no receipt."""
+    """Returns the attempt's JSON document. Raises InputError only if there is no receipt."""
     link, files = _link(to), _contents(paths)
     if link.server.startswith("http:") and urlsplit(link.server).hostname not in _LOOPBACK:
         say("Warning: this link has no https, so others on the network can read it.")
     try:
         receipt = _ask(link, f"submit?{urlencode({'assignment': _assignment_in(to or '')})}", files)
-    except _NoAnswer as error:
+    except _ServerSilent as error:
         raise InputError(f"{error} You have no receipt, so hand in again.") from None
     when = f"{datetime.fromisoformat(receipt['time']).astimezone():%Y-%m-%d %H:%M:%S %Z}"
     student, assignment = receipt["student"], receipt["assignment"]
+    if receipt.get("repeat"):
+        say("You have handed in the same work before, so this uses no attempt. Did you save it?")
     say(f"Handed in {assignment} for {student} on {when}. Receipt: {receipt['receipt']}.")
+    if receipt.get("late"):
+        say(f"It came after the due time: {receipt['late']}.")
     if to:
         with suppress(OSError):  # Then they give the link again next time.
             _memo().parent.mkdir(parents=True, exist_ok=True)
@@ -135,7 +139,7 @@ def _wait(link: PersonalLink, page: str, say: Say) -> None:
     while misses < _MOST_MISSES:
         try:
             status, misses = _ask(link, page), 0
-        except _NoAnswer as error:
+        except _ServerSilent as error:
             status, misses = {"done": False, "text": f"{error} Your attempt is safe."}, misses + 1
         if status["done"]:
             return
@@ -145,12 +149,15 @@ def _wait(link: PersonalLink, page: str, say: Say) -> None:
 
 
 def summary(document: dict[str, Any]) -> Iterator[str]:
-    """The lines that follow the tasks."""
+    """Gives the lines that follow the tasks."""
     (own,) = document["submissions"]
     yield from filter(None, (own["message"], *own["warnings"]))
     most = points(own["max_score"] - own["manual_points"])
     if own["score"] is None:
-        yield "This attempt has no score yet. Hand in again, or wait for your instructor's review."
+        yield (
+            "This attempt has no score yet. Hand in again to have the undecided tasks run again, "
+            "or wait for your instructor's review."
+        )
     else:
         yield f"Attempt {own['attempt']}: {points(own['score'])} of {most} automatic points."
     if own["final_score"] is not None:
@@ -159,4 +166,6 @@ def summary(document: dict[str, Any]) -> Iterator[str]:
             f"Attempt {own['attempt_that_counts']} counts. With grades by hand and any late "
             f"penalty, your score is {score}."
         )
-        yield from own["notes"]
+    elif own.get("score_so_far") is not None:
+        yield f"Your score so far is {points(own['score_so_far'])} of {points(own['max_score'])}."
+    yield from (note for note in own["notes"] if note != own["message"])

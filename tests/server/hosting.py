@@ -5,6 +5,8 @@ import json
 import os
 import re
 import subprocess
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import nbformat
@@ -18,6 +20,19 @@ from tests.classroom import call, command, eventually
 ROSTER = "id,first_name,last_name\nann,Ann,Lee\nbob,Bob,Ray\ncy,Cy,Ng\n"
 JSON = {"Accept": "application/json"}
 URL = "http://127.0.0.1:1"
+
+
+def fields_in(reply):
+    """What a browser would send of the page's forms."""
+    page = BeautifulSoup(reply.text, "html.parser")
+    inputs = page.select("input[name]:not([type=checkbox])")
+    return {own["name"]: own["value"] for own in inputs} | {
+        own["name"]: own.text for own in page.select("textarea")
+    }
+
+
+def text_of(reply):
+    return " ".join(BeautifulSoup(reply.text, "html.parser").body.get_text(" ").split())
 
 
 class Hosted:
@@ -67,7 +82,7 @@ class Hosted:
     def text(self, who, page="", **query):
         reply = self.get(who, page, **query)
         assert reply.status_code == 200, reply.text
-        return " ".join(BeautifulSoup(reply.text, "html.parser").body.get_text(" ").split())
+        return text_of(reply)
 
     def post(self, who, notebook, name="work.ipynb", headers=JSON, **query):
         content = notebook if isinstance(notebook, str | bytes) else nbformat.writes(notebook)
@@ -94,14 +109,24 @@ class Hosted:
     def graded(self, who, *points, **options):
         return self.result(self.send(who, *points, **options))
 
-    def decide(self, student, do, **form):
-        query = {"student": student, "assignment": "week-1"}
-        return requests.post(
-            self.pages("instructor") + "decide",
-            form | {"do": do},
-            params=query,
-            headers=self.bearer("instructor"),
-        )
+    def sheet(self, student, who="instructor", assignment="week-1"):
+        """Opens a student's page. Returns what saves its form, with some fields typed anew."""
+        reply = self.get(who, "work", student=student, assignment=assignment)
+        assert reply.status_code == 200, reply.text
+        return partial(self.save, who, reply)
+
+    def save(self, who, page, typed=(), **button):
+        form = fields_in(page) | dict(typed) | button
+        return requests.post(page.url, form, headers=self.bearer(who))
+
+    def decide(self, student, typed=(), **button):
+        return self.sheet(student)(typed, **button)
+
+    def colleague(self, name):
+        self.links[name] = self.term.run(
+            "invite", "--instructor", name, "--url", URL
+        ).stdout.split()[-1]
+        return name
 
     def submit(self, notebook, *options, status=0):
         done = call("submit", self.term.write("mine.ipynb", notebook), *options)
@@ -110,8 +135,13 @@ class Hosted:
             (done.own,) = json.loads(done.stdout)["submissions"]
         return done
 
-    def settings(self, text):
-        self.term.write("course/course.toml", f'time_zone = "UTC"\n{text}')
+    def settings(self, text, zone="UTC"):
+        self.term.write("course/course.toml", f'time_zone = "{zone}"\n{text}')
+
+    def shows(self, student, score):
+        """Whether the copies on the disk have caught up."""
+        with suppress(FileNotFoundError, TypeError):
+            return self.term.shown(student) == {score}
 
     def hold(self):
         return self.term.write("hold", "")

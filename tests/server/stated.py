@@ -9,7 +9,7 @@ from pathlib import Path
 
 from autograder.cli import main
 from autograder.results import Runner, SpeedResult, Verdict
-from autograder.server import connections, grader, serving
+from autograder.server import connections, grading, serving, upkeep
 from tests.term import Stated
 
 HOLD, ORDER = Path("hold").resolve(), Path("order").resolve()
@@ -47,6 +47,7 @@ class Held(Stated):
 
 
 if __name__ == "__main__":
-    serving.RunnersApart, grader.RETRY_SECONDS = Held, 0.2
+    serving.RunnersApart, grading.RETRY_SECONDS = Held, 0.2
     connections.QUIET_SECONDS = float(os.environ.get("QUIET_SECONDS", connections.QUIET_SECONDS))
+    upkeep.COPIES_SECONDS, upkeep.REST_FACTOR = 0.2, 0
     main()

@@ -3,14 +3,17 @@
 import errno
 import http.client
 import io
+import itertools
 import os
 import random
 import socket
 import subprocess
 import threading
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import nbformat
@@ -18,22 +21,21 @@ import psutil
 import pytest
 import requests
 
-from autograder.course.directory import Course
 from autograder.server import instructor_pages, student_pages
 from autograder.server.links import LinkOwner
 from autograder.server.serving import open_site
 from autograder.server.uploads import UploadRefused
 from autograder.workflows.orders import Order
-from tests.classroom import command, eventually, listening
+from tests.classroom import by_student, command, eventually, listening
 from tests.server.hosting import JSON
-from tests.server.test_students import WEEK
+from tests.server.test_students import WEEK, zipped
 
 
 def test_a_student_sees_nothing_of_others_or_of_the_instructors(server):
     server.settings("leaderboard = true")
     anns = server.graded("ann", why="ANNS-ANSWER")
     bobs = server.graded("bob", 1, 1)
-    seed = (server.term.course / "results/week-1/bob.json").read_text().split('"seed": "')[1][:16]
+    seed = by_student(server.term.run("regrade", "bob", "--json"))["bob"]["seed"][:16]
     pages = {name for _, name in student_pages.PAGES | instructor_pages.PAGES}
     for page in pages - {"download"}:
         for id in (anns["receipt"], bobs["receipt"], "../../ann/1"):
@@ -45,9 +47,9 @@ def test_a_student_sees_nothing_of_others_or_of_the_instructors(server):
     own = {"id": bobs["receipt"], **WEEK}
     assert server.get("bob", "file", name="week-1.ipynb", **own).json()["cells"]
     assert server.get("bob", "file", name="../result-1.json", **own).status_code == 404
-    form = {"do": "extend", "extension": "9 days"}
+    form = {"extension:": "9 days", "was:extension:": ""}
     reply = requests.post(
-        server.pages("bob") + "decide",
+        server.pages("bob") + "work",
         form,
         params={"student": "bob", **WEEK},
         headers=server.bearer("bob"),
@@ -66,6 +68,27 @@ def test_a_form_from_another_site_is_refused(server):
     ]:
         reply = server.post("ann", server.term.notebook(), headers=JSON | headers)
         assert reply.status_code == status
+
+
+def test_page_views_write_nothing(hosted):
+    hosted.settings("leaderboard = true")
+    server = hosted.start()
+    receipt = server.graded("ann")["receipt"]
+    eventually(lambda: server.shows("ann", 10) and any(server.term.course.glob("backups/[!.]*")))
+    query = {"student": "ann", "id": receipt, "attempt": 1, "name": "week-1.ipynb", **WEEK}
+
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in server.term.course.rglob("*")}
+
+    def is_unchanged_by_views():
+        before = stamps()
+        for who, role in {"ann": student_pages, "instructor": instructor_pages}.items():
+            names = [name for method, name in role.PAGES if method == "GET"]
+            assert all(server.get(who, name, **query).ok for name in names)
+        return stamps() == before
+
+    # The last copies may still be on their way.
+    assert any(is_unchanged_by_views() for _ in range(5))
 
 
 def test_students_text_stays_text(server):
@@ -105,14 +128,38 @@ def test_an_oversized_upload_is_refused_before_it_is_sent(server):
         assert reply.status_code in (400, 422)
 
 
+def test_a_zip_with_too_much_in_it_is_refused_and_a_day_has_a_quota(server):
+    term, memory = server.term, psutil.Process(server.process.pid).memory_info
+    server.graded("ann", 0)
+    before = memory().rss
+    for files, cause in [
+        ({f"{n}.txt": b"" for n in range(5001)}, "too many entries"),
+        ({"big.ipynb": bytes(150 * 2**20)}, "too large"),
+    ]:
+        content = zipped({"a.ipynb": term.notebook(), **files}, zipfile.ZIP_DEFLATED)
+        assert cause in server.post("ann", content, "all.zip").json()["error"]
+    status = Path(f"/proc/{server.process.pid}/status").read_text().partition("VmHWM:")[2]
+    peak = int(status.split()[0]) * 1024 if status else memory().rss
+    assert peak < before + 100 * 2**20
+
+    server.hold()
+    codes = []
+    for points in range(1, 7):
+        notebook = term.notebook(points)
+        notebook.metadata["picture"] = "x" * 19 * 2**20
+        codes.append(server.post("ann", notebook).status_code)
+    assert codes == [201] * 5 + [413]
+    assert server.send("ann", 6)["attempt"] == 7 and server.post("bob", notebook).ok
+
+
 def test_every_receipt_survives_kills_with_its_time(hosted):
     hosted.settings("attempts_per_day = 500")
-    rng, receipts = random.Random(1), []
+    rng, receipts, numbers = random.Random(1), [], itertools.count()
 
     def keep_sending(who):
         with suppress(requests.RequestException):
             while True:
-                receipts.append(hosted.send(who, len(receipts) / 100, 0))
+                receipts.append(hosted.send(who, next(numbers) / 100, 0))
 
     for _ in range(3):
         hosted.start()
@@ -128,29 +175,26 @@ def test_every_receipt_survives_kills_with_its_time(hosted):
         own = hosted.result(receipt)
         assert own["status"] == "graded"
         assert datetime.fromisoformat(own["submitted_at"]).isoformat() == receipt["time"]
-    assert not any((hosted.term.course / "incoming").iterdir())
 
 
-def test_uploads_are_taken_while_a_command_has_the_course_or_the_settings_are_broken(server):
+def test_the_last_settings_stay_while_the_file_is_broken_or_gone(server):
     term = server.term
-    with Course.open(term.course, {}):
-        first = server.send("ann", 1, 0)
-        assert "can't be shown" in server.text("ann", "assignment", **WEEK)
-        assert not server.status(first)["done"]
-    assert server.result(first)["score"] == 1
+    term.run("bundle", "--assignment", "week-2")
+    server.settings('[assignments.week-2]\nopens = "2100-01-01"')
+    assert "week-2" not in server.text("ann")
     server.settings("counts = ")
-    second = server.send("ann", 2, 0)
+    assert server.graded("ann", 2, 0)["score"] == 2
     assert "not valid TOML" in server.text("instructor") and "TOML" not in server.text("ann")
-    server.settings("")
-    assert server.result(second)["score"] == 2
+    (term.course / "course.toml").unlink()
+    assert "week-2" not in server.text("ann") and "TOML" not in server.text("instructor")
 
 
-def test_an_export_holds_back_an_upload_that_the_server_has_not_looked_at(server):
+def test_an_export_holds_back_an_upload_that_the_server_has_not_graded(server):
     server.graded("ann", 1, 0)
-    with Course.open(server.term.course, {}):
-        server.send("ann", 5, 0)
-        server.process.kill()
-        server.process.wait()
+    server.hold()
+    server.send("ann", 5, 0)
+    server.process.kill()
+    server.process.wait()
     assert server.term.scores()["ann"] == "needs_review"
     server.term.run("regrade", "ann")
     assert server.term.scores()["ann"] == 5
@@ -158,6 +202,7 @@ def test_an_export_holds_back_an_upload_that_the_server_has_not_looked_at(server
 
 def test_commands_and_formgrader_work_beside_a_busy_server(server):
     server.graded("ann", why="Because.")
+    eventually(lambda: (server.term.course / "reports/week-1/ann.html").exists())
     done = threading.Event()
 
     def browse():
@@ -169,7 +214,7 @@ def test_commands_and_formgrader_work_beside_a_busy_server(server):
         try:
             for points in (1, 2):
                 server.term.by_hand("ann", "why", points)
-                assert f"{10 + points} of 12 points" in server.text("ann")
+                eventually(lambda: f"{10 + points} of 12 points" in server.text("ann"))  # noqa: B023
                 server.term.run("report")
                 assert server.term.scores()["ann"] == 10 + points
         finally:
@@ -188,7 +233,7 @@ def test_a_full_disk_refuses_the_upload_and_leaves_nothing(hosted, monkeypatch):
         monkeypatch.setattr(os, "fsync", full)
         with pytest.raises(UploadRefused, match=r"disk is full.*Nothing was handed in"):
             site.uploads.take(LinkOwner("ann"), files, "", datetime.now(UTC))
-    assert not any((term.course / "incoming").iterdir()) and not site.grader.queue.waiting()
+    assert not any(term.course.glob("attempts/*")) and not site.grading.queue.waiting()
 
 
 def test_real_runners_grade_come_back_after_a_crash_and_end_with_the_server(hosted):

@@ -1,33 +1,90 @@
-"""Links, and what the instructor does while the server runs."""
+"""What the instructor does while the server runs."""
 
 from datetime import timedelta
 
 from nbgrader.api import Gradebook
 
 from tests.classroom import eventually
-from tests.server.hosting import URL
+from tests.server.hosting import URL, fields_in, text_of
 from tests.server.test_students import WEEK, date
 
+FIRST, WHY = "points:week-1/check_first_1", "points:week-1/why"
+ON_FIRST, ON_WHY = "comment:week-1/first_1", "comment:week-1/why"
 
-def test_a_review_is_settled_and_a_written_answer_graded(server):
+
+def test_one_form_settles_a_review_and_grades_a_written_answer(server):
     assert server.graded("ann", -1, 4, why="It <b>traces</b>.")["status"] == "needs_review"
     assert "Held back. first_1: Too close." in server.text("instructor")
     page = server.text("instructor", "work", student="ann", **WEEK)
     assert "It <b>traces</b>." in page and "HIDDEN-977" in page
-    first = {"cell": "week-1/check_first_1", "attempt": 1}
+    rest = {WHY: "2", ON_WHY: "Good\r\nwork", ON_FIRST: "Close enough"}
     for score, cause in {
         "7": "only 6 points",
         "many": "not a number",
         "-1": "not a number",
     }.items():
-        refusal = server.decide("ann", "mark", score=score, **first)
+        refusal = server.decide("ann", {FIRST: score, **rest})
         assert refusal.status_code == 422 and cause in refusal.text
-    assert server.decide("ann", "mark", score="5,5", **first).ok
-    assert server.decide("ann", "mark", cell="week-1/why", attempt=1, score=2, comment="Good").ok
-    assert server.term.scores()["ann"] == 11.5 and server.term.shown("ann") == {11.5}
-    assert "Good" in server.text("ann", "assignment", **WEEK)
+        kept = fields_in(refusal)
+        assert (kept[FIRST], kept[WHY], kept[f"was:{WHY}"]) == (score, "2", "")
+    save = server.sheet("ann")
+    assert save({FIRST: "5,5", **rest}).ok and server.term.scores()["ann"] == 11.5
+    assert save(rest).ok  # A second click on Save.
+    shown = server.text("ann", "assignment", **WEEK)
+    assert "Good work" in shown and "Close enough" in shown
     assert server.text("instructor").endswith("To do Nothing.")
-    assert "11.5" in server.text("instructor", "report")
+    report = server.text("instructor", "report", **WEEK)
+    assert "11.5" in report
+    eventually(lambda: server.shows("ann", 11.5))
+
+    assert server.decide("ann", {FIRST: ""}).ok and server.term.scores()["ann"] == "needs_review"
+    report = server.text("instructor", "report", **WEEK)
+    assert "Too close." in report and "formgrader" not in report
+
+
+def test_a_stale_form_is_refused_and_erases_nothing_when_it_is_saved_again(server):
+    server.graded("ann", why="Because.")
+    mine, theirs = server.sheet("ann"), server.sheet("ann", server.colleague("Kim"))
+    assert theirs({WHY: "1.5"}).ok
+    refusal = mine({ON_WHY: "Say more."})
+    assert refusal.status_code == 409 and "Kim gave 1.5 for why" in text_of(refusal)
+    assert (fields_in(refusal)[WHY], fields_in(refusal)[ON_WHY]) == ("1.5", "Say more.")
+    assert server.save("instructor", refusal).ok and server.term.scores()["ann"] == 11.5
+    assert "Say more." in server.text("ann", "assignment", **WEEK)
+
+    server.graded("ann", 1, why="Because.")
+    mine = server.sheet("ann")
+    server.graded("ann", 2, why="Because.")
+    refusal = mine(pick=2)
+    assert refusal.status_code == 409 and "ann added attempt 3" in text_of(refusal)
+    assert server.term.scores()["ann"] == 11.5
+
+
+def test_a_rewritten_answer_waits_until_somebody_has_read_it(server):
+    server.graded("ann", why="One.")
+    assert server.decide("ann", {WHY: "1"}).ok
+    server.graded("ann", 1, why="Two.")
+    assert "Attempt 2 has an unread answer" in server.text("instructor")
+    page = server.text("instructor", "work", student="ann", **WEEK)
+    assert all(text in page for text in ("One.", "Two.", "return 1", "return 42"))
+    assert server.decide("ann", {ON_FIRST: "Fine."}).ok
+    assert server.term.scores()["ann"] == "needs_review"
+    assert server.decide("ann", {"confirm:week-1/why": "on"}).ok
+    assert server.term.scores()["ann"] == 11
+
+
+def test_a_refused_file_shows_as_in_the_export_and_is_scored_or_dismissed(server):
+    term = server.term
+    server.graded("cy")
+    files = {"ann/week-1/week-1.ipynb": "{", "bob/essay/essay.pdf": "%PDF"}
+    term.grade(term.download("in", files))
+    assert (term.scores()["ann"], term.scores()["bob"]) == ("refused", "refused")
+    assert all("could not be graded" in server.text(who) for who in ("ann", "bob"))
+    assert server.decide("ann", {"points:": "3", "comment:": "From paper."}).ok
+    assert server.sheet("bob", assignment="")(dismiss=1).ok
+    assert (term.scores()["ann"], term.scores()["bob"]) == (3, "not_submitted")
+    assert "3 of 12 points" in server.text("ann") and "not handed in" in server.text("bob")
+    assert server.text("instructor").endswith("To do Nothing.")
 
 
 def test_next_leads_through_those_who_wait_for_a_person(server):
@@ -37,37 +94,41 @@ def test_next_leads_through_those_who_wait_for_a_person(server):
         return server.get("instructor", "next", student=student, **WEEK).url.rpartition("&")[2]
 
     assert (after("ann"), after("cy")) == ("student=cy", "student=ann")
-    server.term.by_hand("ann", "why", 1)
+    assert server.decide("ann", {WHY: "1"}).ok
     assert after("cy").endswith("/?assignment=week-1")
 
 
-def test_a_grade_for_an_attempt_that_no_longer_counts_is_refused(server):
-    server.graded("ann", 1, why="One."), server.graded("ann", 2, why="Two.")
-    refusal = server.decide("ann", "mark", cell="week-1/why", attempt=1, score=2)
-    assert "handed in again" in refusal.text and server.term.scores()["ann"] == 6
-
-
-def test_an_attempt_is_picked_or_graded_again(server):
+def test_an_attempt_is_picked_or_graded_again_even_while_it_waits(server):
     server.graded("ann", 1, 0), server.graded("ann", 5, 0)
-    assert server.decide("ann", "pick", attempt=1).ok and server.term.scores()["ann"] == 1
-    assert server.decide("ann", "pick", attempt="auto").ok and server.term.scores()["ann"] == 5
-    assert server.decide("ann", "pick", attempt=9).status_code == 422
-    assert server.decide("nobody", "pick", attempt=1).status_code == 404
-    assert server.decide("ann", "regrade", attempt=1).ok
-    eventually((server.term.course / "attempts/week-1/ann/1/result-2.json").exists)
+    assert server.decide("ann", pick=1).ok and server.term.scores()["ann"] == 1
+    assert server.decide("ann", pick="auto").ok and server.term.scores()["ann"] == 5
+    assert server.decide("ann", pick=9).status_code == 422
+    assert server.get("instructor", "work", student="nobody", **WEEK).status_code == 404
+
+    hold, receipt = server.hold(), server.send("ann", 6, 0)
+    eventually(lambda: "Grading task" in server.status(receipt)["text"])
+    assert "review" not in server.text("instructor", "report", **WEEK)
+    page = server.decide("ann", regrade=3)
+    assert "It is being graded" in page.text
+    hold.unlink()
+    eventually(lambda: len((server.term.root / "order").read_text().split()) == 4)
+    eventually(lambda: "Being graded: 0. Waiting: 0." in server.text("instructor"))
+    assert "queue" not in server.text("instructor", "work", student="ann", **WEEK)
 
 
 def test_an_extension_lifts_the_penalty_and_reopens_the_assignment(server):
-    rules = f'[assignments.week-1]\ndue = {date(hours=-5)}\nlate_penalty_per_day = "50%"'
+    rules = f'[assignments.week-1]\ndue = {date(days=-3)}\nlate_penalty_per_day = "10%"'
     server.settings(rules)
-    assert server.graded("ann")["final_score"] == 5
-    assert "has no unit" in server.decide("ann", "extend", extension="2").text
-    assert server.decide("ann", "extend", extension="1 day").ok
-    assert server.term.scores()["ann"] == 10
-    assert server.decide("ann", "extend", extension="").ok and server.term.scores()["ann"] == 5
-    server.settings(f"{rules}\ncloses = {date(hours=-4)}")
+    assert server.graded("ann")["final_score"] == 6
+    assert "has no unit" in server.decide("ann", {"extension:": "2"}).text
+    saved = server.decide("ann", {"extension:": "1 day"})
+    assert "new work is late" in saved.text and fields_in(saved)["extension:"]
+    assert server.decide("ann", {ON_WHY: "Get well."}).ok and server.term.scores()["ann"] == 7
+    assert server.decide("ann", {"extension:": ""}).ok and server.term.scores()["ann"] == 6
+    server.settings(f"{rules}\ncloses = {date(days=-2)}")
+    assert server.decide("bob", {"extension:": "1 day"}).status_code == 422
     assert server.post("bob", server.term.notebook()).status_code == 403
-    assert server.decide("bob", "extend", extension=date(hours=1).strip('"')).ok
+    assert server.decide("bob", {"extension:": date(hours=1).strip('"')}).ok
     assert "with your extension" in server.text("bob", "assignment", **WEEK)
     assert server.graded("bob")["final_score"] == 10
 
@@ -87,6 +148,7 @@ def test_alike_notebooks_have_a_page(server):
     body += "\n    while v1: n = {k: [v2, k] for k in v3 if k or not n}\n    assert n, (yield v4)"
     for who in ("ann", "bob"):
         server.graded(who, f"def first_1(n):\n{body}")
+    eventually(lambda: server.get("instructor", "alike", **WEEK).status_code == 200)
     text = server.text("instructor", "alike", **WEEK)
     assert "ann" in text and "bob" in text and "sorted" in text
 
@@ -111,8 +173,8 @@ def test_invite_refuses_bad_input_and_keeps_the_last_table(hosted):
 
 def test_a_written_answer_of_another_attempt_is_shown_for_grading(server):
     server.graded("ann", 1, why="It is traced once.")
-    assert "attempt 1 has one" in " ".join(server.graded("ann")["notes"])
-    assert "attempt 1 has one" in server.text("ann")
+    assert "Attempt 1 has an unread answer" in " ".join(server.graded("ann")["notes"])
+    assert "Attempt 1 has an unread answer" in server.text("ann")
     assert "It is traced once." in server.text("instructor", "work", student="ann", **WEEK)
     assert server.get("instructor", "file", student="ann", attempt=9, **WEEK).status_code == 404
 
@@ -132,6 +194,7 @@ def test_an_extension_moves_the_closing_date_wherever_it_was_given(server):
     rules = f"[assignments.week-1]\ndue = {date(hours=3)}\n"
     server.settings(rules)
     server.graded("bob", 1)
+    eventually(lambda: server.shows("bob", 5))
     with Gradebook(f"sqlite:///{term.course / 'gradebook.db'}") as book:
         book.update_or_create_student("ann", lms_user_id="11")
         book.find_submission("week-1", "bob").extension = timedelta(days=1)

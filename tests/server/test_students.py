@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import nbformat
@@ -31,7 +32,7 @@ def test_submit_prints_the_document_of_grade_without_its_secrets_and_remembers_t
     second = server.submit(term.notebook(1, 1))
     assert "Attempt 2: 2 of 10" in second.stdout and "Attempt 1 counts" in second.stdout
     assert (term.root / "config/inside-fit/link").stat().st_mode & 0o077 == 0
-    assert term.scores()["ann"] == 6 and term.shown("ann") == {6}
+    assert term.scores()["ann"] == 6 and eventually(lambda: server.shows("ann", 6))
 
     server.hold()
     assert server.submit(term.notebook(2, 2), "--no-wait", "--json").own["status"] == "queued"
@@ -79,7 +80,7 @@ def test_the_best_attempt_counts_unless_the_course_says_otherwise(server):
 
 def test_a_late_attempt_never_costs_points_that_a_written_answer_earned(server):
     server.graded("ann", 6, 0, why="Because.")
-    server.term.by_hand("ann", "why", 2)
+    server.decide("ann", {"points:week-1/why": "2"})
     server.settings(f'[assignments.week-1]\ndue = {date(seconds=1)}\nlate_penalty_per_day = "10%"')
     due = datetime.now(UTC) + timedelta(seconds=1)
     eventually(lambda: datetime.now(UTC) > due)
@@ -90,6 +91,7 @@ def test_a_late_attempt_never_costs_points_that_a_written_answer_earned(server):
 
 def test_only_the_link_says_whose_it_is_and_only_the_clock_says_when(server):
     text = nbformat.writes(server.term.notebook(2, 2))
+    times = set()
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         archive.writestr("bob/week-1/timestamp.txt", "2001-01-01 00:00:00 UTC")
         archive.writestr("bob/week-1/week-1.ipynb", text)
@@ -104,6 +106,8 @@ def test_only_the_link_says_whose_it_is_and_only_the_clock_says_when(server):
         own = server.result(receipt)
         assert (own["student"], own["score"], own["marked_late"]) == ("ann", 4, False)
         assert datetime.fromisoformat(own["submitted_at"]).isoformat() == receipt["time"]
+        times.add(receipt["time"])
+    assert len(times) == 1  # However it was saved, it is the same work.
     assert server.term.scores()["bob"] == "not_submitted"
 
 
@@ -152,9 +156,60 @@ def test_students_take_turns_and_see_their_place(server):
     assert (server.term.root / "order").read_text().split() == ["1.0", "4.0", "5.0", "2.0", "3.0"]
 
 
-def test_the_same_file_again_is_not_timed_again(server):
-    first, second = server.graded("ann", 3), server.graded("ann", 3)
-    assert (second["attempt"], second["graded_at"]) == (2, first["graded_at"])
+def test_the_same_work_again_and_the_untouched_download_use_no_attempt(server):
+    term, hold = server.term, server.hold()
+    server.settings("attempts_per_day = 2")
+    with ThreadPoolExecutor() as taps:
+        first, second = taps.map(lambda _: server.send("ann", 3), range(2))
+    assert first["receipt"] == second["receipt"] and first["repeat"] != second["repeat"]
+    hold.unlink()
+    server.result(first)
+    run = term.notebook(3)
+    code = next(cell for cell in run.cells if cell.cell_type == "code")
+    code.execution_count, code.outputs = 7, [nbformat.v4.new_output("stream", text="0.31 s")]
+    assert "uses no attempt" in server.submit(run, "--to", server.link("ann")).stderr
+    download = server.get("ann", "download", **WEEK).content
+    for name, content in {"a.ipynb": term.notebook(None, None), "a.zip": download}.items():
+        assert "no answers yet" in server.post("ann", content, name).json()["error"]
+    assert server.graded("ann", 1)["attempt"] == 2
+    assert server.send("ann", 3)["receipt"] == first["receipt"]
+    server.settings('counts = "latest"')
+    assert server.graded("ann", 3)["final_score"] == 7
+
+
+def test_the_downloaded_zip_is_accepted_with_answers_in_it(server):
+    with zipfile.ZipFile(io.BytesIO(server.get("ann", "download", **WEEK).content)) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    files["inside-fit/notebooks/week-1/week-1.ipynb"] = server.term.notebook(1, 2)
+    assert server.result(server.post("ann", zipped(files), "week-1.zip").json())["score"] == 3
+    server.term.run("bundle", "--assignment", "week-2")
+    files["inside-fit/notebooks/week-2/week-2.ipynb"] = server.term.notebook(2, 2, week=2)
+    receipt = server.post("ann", zipped(files), "all.zip", assignment="week-2").json()
+    assert server.result(receipt)["score"] == 4
+
+
+def test_the_score_so_far_stays_in_sight_and_an_undecided_task_runs_again(server):
+    server.graded("ann", 3, 1)
+    hold, receipt = server.hold(), server.send("ann", -1, 0)
+    for page in ("", "assignment", "attempt"):
+        assert "4 of 12" in server.text("ann", page, id=receipt["receipt"], **WEEK)
+    hold.unlink()
+    own = server.result(receipt)
+    assert (own["final_score"], own["score_so_far"]) == (None, 4)
+    assert "4 of 12" in server.text("ann") and "4 of 12" in server.text("ann", "assignment", **WEEK)
+    assert server.graded("ann", -1, 0)["attempt"] == 3
+    assert len((server.term.root / "order").read_text().split()) == 3
+
+
+def test_lateness_is_said_before_and_after_in_the_courses_time(server):
+    rules = '[assignments.week-1]\ndue = "2020-01-01 12:00"\n'
+    server.settings(rules, zone="Asia/Tokyo")
+    assert "New work is late" in server.text("ann")
+    assert "due time has passed" in server.text("ann", "assignment", **WEEK)
+    done = server.submit(server.term.notebook(), "--to", server.link("ann"), "--json")
+    assert "days late" in done.stderr and done.own["days_late"] > 365
+    server.settings(f'{rules}closes = "2020-01-02 12:00"', zone="Asia/Tokyo")
+    assert "2020-01-02 12:00:00 JST" in server.post("bob", server.term.notebook()).json()["error"]
 
 
 def test_the_leaderboard_is_off_until_asked_for_and_names_nobody(server):
@@ -166,6 +221,8 @@ def test_the_leaderboard_is_off_until_asked_for_and_names_nobody(server):
     assert text.count("(you)") == 2 and not {"bob", "Bob", "cy", "Cy"} & set(text.split())
     rows = text.split("95% interval")[1].split()
     assert [rows[0], rows[8], rows[16]] == ["1", "2", "2"] and "5.8x to 6.2x" in text
+    assert server.decide("cy", {"points:week-1/check_first_1": "0"}).ok
+    assert "5.8x to 6.2x" not in server.text("ann", "leaderboard", **WEEK)
 
 
 def test_an_ordinary_assignment_opens_by_its_date(hosted):
@@ -189,10 +246,12 @@ def test_an_ordinary_assignment_opens_by_its_date(hosted):
     assert server.result(server.post("ann", json.dumps(received)).json())["final_score"] == 3
 
 
-def zipped(files):
-    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+def zipped(files, method=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(content := io.BytesIO(), "w", method) as archive:
         for name, notebook in files.items():
-            archive.writestr(name, nbformat.writes(notebook))
+            archive.writestr(
+                name, notebook if isinstance(notebook, bytes) else nbformat.writes(notebook)
+            )
     return content.getvalue()
 
 
@@ -212,6 +271,7 @@ def test_a_link_in_the_notebook_is_not_stored(server):
     notebook = server.term.notebook()
     notebook.cells.append(nbformat.v4.new_code_cell(f"submit('a', to='{server.link('ann')}')"))
     assert server.result(server.post("ann", notebook).json())["score"] == 10
-    assert "/for/#xxxx" in (server.term.course / "submitted/ann/week-1/week-1.ipynb").read_text()
+    stored = server.get("instructor", "file", student="ann", attempt=1, name="week-1.ipynb", **WEEK)
+    assert "/for/#xxxx" in stored.text
     refusal = server.post("ann", zipped({"a.ipynb": notebook}), "all.zip")
     assert "holds a personal link" in refusal.json()["error"]

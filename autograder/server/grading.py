@@ -1,0 +1,228 @@
+"""The queue of attempts, and the thread that works through it.
+
+The queue is only an order. Each attempt is in the record, so the next start finds it again.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import count
+
+from autograder.course.directory import Course
+from autograder.course.entries import Key
+from autograder.course.grading import AssignmentGrader, Pending
+from autograder.errors import InputError, cause_of
+from autograder.results import Runner
+from autograder.runners.jobs import Graded
+from autograder.server.apart import RunnersApart
+from autograder.server.releases import ReleasedAssignment, Releases
+from autograder.workflows.running import outcome
+
+RETRY_SECONDS = 5.0
+_MOST_FAILURES = 3
+
+
+@dataclass(eq=False)
+class QueuedAttempt:
+    key: Key
+    number: int
+    since: datetime
+    is_regrade: bool = False
+    """It has a result already, so it waits for all that have none."""
+    is_forced: bool = False
+    """An instructor has asked for a new result."""
+    is_running: bool = False
+    tasks: list[str] = field(default_factory=list)
+    """Those that have been started."""
+    failures: int = 0
+
+    @property
+    def student(self) -> str:
+        return self.key[0]
+
+
+class GradingQueue:
+    """Students take turns, however many attempts each has waiting."""
+
+    def __init__(self) -> None:
+        self._lock, self._turns = threading.RLock(), count(1)
+        self._waiting: dict[tuple[Key, int], QueuedAttempt] = {}
+        self._running: list[QueuedAttempt] = []
+        self._last_turn: dict[str, int] = {}
+        self.changed = threading.Event()
+
+    def add(self, new: QueuedAttempt) -> None:
+        """An attempt that is running waits again, since the reason may be newer than its job."""
+        with self._lock:
+            queued = self._waiting.setdefault((new.key, new.number), new)
+            queued.is_forced |= new.is_forced
+        self.changed.set()
+
+    def running(self) -> list[QueuedAttempt]:
+        with self._lock:
+            return list(self._running)
+
+    def waiting(self) -> list[QueuedAttempt]:
+        """Lists each student's first, then each one's second. The longest without a turn leads."""
+        with self._lock:
+            ahead = Counter(queued.student for queued in self._running)
+            ranks = {}
+            for queued in sorted(self._waiting.values(), key=lambda q: (q.is_regrade, q.since)):
+                last_turn = self._last_turn.get(queued.student, 0)
+                ranks[queued] = queued.is_regrade, ahead[queued.student], last_turn
+                ahead[queued.student] += 1
+        return sorted(ranks, key=ranks.__getitem__)
+
+    def take(self) -> QueuedAttempt | None:
+        """Takes the next attempt. One student has one runner at most."""
+        with self._lock:
+            busy = {queued.student for queued in self._running}
+            queued = next((own for own in self.waiting() if own.student not in busy), None)
+            if queued:
+                self._running.append(self._waiting.pop((queued.key, queued.number)))
+                queued.is_running, self._last_turn[queued.student] = True, next(self._turns)
+            return queued
+
+    def finish(self, queued: QueuedAttempt) -> None:
+        with self._lock:
+            self._running.remove(queued)
+
+    def put_back(self, queued: QueuedAttempt, keeps_turn: bool) -> None:
+        with self._lock:
+            self.finish(queued)
+            queued.is_running, queued.tasks = False, []
+            if keeps_turn:
+                self._last_turn[queued.student] = 0
+            self.add(queued)
+
+    def places(self, key: Key) -> dict[int, tuple[QueuedAttempt, int]]:
+        """Finds one student's attempts by number, each with its place: 0 once it runs."""
+        with self._lock:
+            found = [*zip(self.waiting(), count(1)), *((own, 0) for own in self._running)]
+        return {queued.number: (queued, place) for queued, place in found if queued.key == key}
+
+
+@dataclass(frozen=True)
+class _JobInFlight:
+    queued: QueuedAttempt
+    grader: AssignmentGrader
+    pending: Pending
+    future: Future[Graded]
+
+
+class GradingLoop(threading.Thread):
+    """Whatever goes wrong, an attempt stays in the queue."""
+
+    def __init__(
+        self, course: Course, releases: Releases, start: Callable[[], RunnersApart]
+    ) -> None:
+        super().__init__(name="grading", daemon=True)
+        self._course, self._releases, self._start = course, releases, start
+        self.queue = GradingQueue()
+        self.problem = ""
+        """Why nothing is graded at present, for the instructor."""
+        self.capacity: int | None = None
+        self.runners_seen: dict[str, Runner] = {}
+        self._runners: RunnersApart | None = None
+        self._jobs: list[_JobInFlight] = []
+        self._scanned: dict[str, ReleasedAssignment] = {}
+        self._stopping = threading.Event()
+
+    def live_runners(self) -> RunnersApart:
+        self._runners = self._runners or self._start()
+        return self._runners
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self.queue.changed.set()
+        runners = self._runners
+        if runners:
+            runners.close()
+        if self.is_alive():
+            self.join(30)
+        self._drop_runners()
+
+    def run(self) -> None:
+        while not self._stopping.is_set():
+            self.queue.changed.clear()
+            try:
+                self._step()
+                self.problem = ""
+                self.queue.changed.wait(1)
+            except Exception as error:
+                problem = str(error) if isinstance(error, InputError) else cause_of(error)
+                if problem != self.problem and not self._stopping.is_set():
+                    self._course.say(f"Warning: grading is paused. Uploads are kept. {problem}")
+                self.problem = problem
+                self._stopping.wait(RETRY_SECONDS)
+
+    def _step(self) -> None:
+        for job in [job for job in self._jobs if job.future.done()]:
+            self._collect(job)
+        for released in self._releases.readable.values():
+            if self._scanned.get(released.id) is not released:
+                self._scan(released)
+        if not (self._jobs or self.queue.waiting()):
+            return
+        try:
+            self.capacity = self.live_runners().capacity()
+        except InputError:
+            self._drop_runners()
+            raise
+        while len(self._jobs) < self.capacity and not self._stopping.is_set():
+            queued = self.queue.take()
+            if queued is None:
+                break
+            try:
+                self._begin(queued)
+            except Exception:
+                self.queue.put_back(queued, keeps_turn=False)  # So it blocks nobody.
+                raise
+
+    def _drop_runners(self) -> None:
+        runners, self._runners, self.capacity = self._runners, None, None
+        if runners:
+            runners.close()
+
+    def _scan(self, released: ReleasedAssignment) -> None:
+        """Queues what was left ungraded at the last stop, and what a changed task makes stale."""
+        for history, own in released.grader().unfinished():
+            is_regrade = bool(history.grading(own.number))
+            self.queue.add(QueuedAttempt(history.key, own.number, own.found_at, is_regrade))
+        self._scanned[released.id] = released
+        tasks = released.plan.tasks if released.plan else ()
+        for framework in {task.task.runs_on for task in tasks}:
+            with suppress(InputError):  # The first job will show it.
+                self.live_runners().expect(framework)
+
+    def _begin(self, queued: QueuedAttempt) -> None:
+        released = self._releases.readable.get(queued.key[1])
+        grader = released.grader() if released else None
+        pending = grader.pending(queued.key, queued.number, queued.is_forced) if grader else None
+        if not (grader and pending):
+            self.queue.finish(queued)
+            return
+        future = self.live_runners().submit(pending.job, queued.tasks.append)
+        future.add_done_callback(lambda _: self.queue.changed.set())
+        self._jobs.append(_JobInFlight(queued, grader, pending, future))
+
+    def _collect(self, job: _JobInFlight) -> None:
+        queued, error = job.queued, job.future.exception()
+        if not isinstance(error, InputError):
+            graded = outcome(job.future, queued.key)
+        elif queued.failures < _MOST_FAILURES or self._stopping.is_set():
+            self._jobs.remove(job)
+            queued.failures += 1
+            self.queue.put_back(queued, keeps_turn=True)
+            raise error
+        else:
+            graded = Graded(None, fault=str(error))
+        job.grader.store(job.pending, graded)
+        if graded.runner:
+            self.runners_seen[graded.runner.fingerprint] = graded.runner
+        self._jobs.remove(job)
+        self.queue.finish(queued)
