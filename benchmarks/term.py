@@ -101,7 +101,7 @@ class Classroom:
     def hand_in(self, key: Key, notebook: bytes, when: datetime, rng: random.Random) -> None:
         files = [("work.ipynb", io.BytesIO(notebook))]
         receipt = self._uploads.take(LinkOwner(key[0]), files, key[1], when)
-        grader = self.releases.readable[key[1]].grader()
+        grader = self.releases.readable[key[1]].grader
         pending = grader.pending(key, receipt.received.number)
         assert pending
         tasks = tuple(made_up(plan.task, rng) for plan in pending.job.tasks)

@@ -7,6 +7,7 @@ import ast
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from autograder.course.attempts import SECRET
 from autograder.notebooks.program import Program, definition_of
@@ -14,6 +15,8 @@ from autograder.notebooks.sameness import Statement, bound_by, code_shape, state
 from autograder.results import TaskResult
 from autograder.trees import digest
 
+_CELLS_REMEMBERED = 128
+"""Most cells are the handout's, or are as in the student's last attempt."""
 _FINDS_ANY_NAME = {"globals", "vars", "eval", "exec", "__main__", "get_ipython"}
 
 
@@ -44,11 +47,13 @@ class CodeDigests:
         return self.whole == other.whole
 
 
+@lru_cache(_CELLS_REMEMBERED)
 def _magics(source: str) -> list[str]:
     """A cell's magic lines, or all its text if it can't be parsed."""
     return [part for part in code_shape(source) if isinstance(part, str)]
 
 
+@lru_cache(_CELLS_REMEMBERED)
 def _exactly(source: str) -> list[str]:
     found = statements(source) or []
     for node in (node for statement in found for node in ast.walk(statement.node)):

@@ -190,7 +190,7 @@ class GradingLoop(threading.Thread):
 
     def _scan(self, released: ReleasedAssignment) -> None:
         """Queues what was left ungraded at the last stop, and what a changed task makes stale."""
-        for history, own in released.grader().unfinished():
+        for history, own in released.grader.unfinished():
             is_regrade = bool(history.grading(own.number))
             self.queue.add(QueuedAttempt(history.key, own.number, own.found_at, is_regrade))
         self._scanned[released.id] = released
@@ -201,7 +201,7 @@ class GradingLoop(threading.Thread):
 
     def _begin(self, queued: QueuedAttempt) -> None:
         released = self._releases.readable.get(queued.key[1])
-        grader = released.grader() if released else None
+        grader = released.grader if released else None
         pending = grader.pending(queued.key, queued.number, queued.is_forced) if grader else None
         if not (grader and pending):
             self.queue.finish(queued)

@@ -29,7 +29,7 @@ class ReleasedAssignment:
     handout: Handout
     download: Callable[[], bytes]
     """Makes a ZIP file."""
-    grader: Callable[[], AssignmentGrader]
+    grader: AssignmentGrader
     plan: AssignmentPlan | None = None
     """None for an ordinary nbgrader assignment."""
     title: str = ""
@@ -183,7 +183,7 @@ class Releases(threading.Thread):
             folder = session.catalog.find(id)
             plan = session.install(folder)
             download = cache(partial(bundle_of, [(folder, plan.release)]))
-            grader = partial(session.grader, id, options, plan)
+            grader = session.grader(id, options, plan)
             return ReleasedAssignment(plan.handout, download, grader, plan, folder.assignment.title)
         sources, said = session.nbgrader().sources, list[str]()
         others = set(sources.layout.source_assignments()) - {id}
@@ -194,9 +194,8 @@ class Releases(threading.Thread):
         if not (handouts and release.is_dir()):
             cause = " ".join(said).replace("Warning: the", "The")
             raise InputError(cause or f"Run `nbgrader generate_assignment {id}` first.")
-        ordinary = session.grader(id, options)
         return ReleasedAssignment(
             handouts[0],
             lambda: zipped({f"{id}/{n}": p.read_bytes() for n, p in files_in(release).items()}),
-            lambda: ordinary,
+            session.grader(id, options),
         )

@@ -1,6 +1,7 @@
 """A digest of what a task does, which moving or renaming its code leaves as it is."""
 
 import ast
+from collections import defaultdict
 from collections.abc import Iterator
 
 from autograder.notebooks.sameness import Global, bound_by, code_shape, shape
@@ -58,6 +59,10 @@ def behaviour(code: PublicCode, task_id: str, cleaning: type[WithoutMessages]) -
     # Any other kind of statement may change what it doesn't bind.
     acting = [node for node in body if not isinstance(node, _DEFINING)]
     pending = roots + acting if roots else list(body)
+    bindings = defaultdict(list)
+    for node in body:
+        for name in bound_by(node):
+            bindings[name].append(node)
     numbers: dict[str, int] = {}
     tokens: list[object] = []
     for node in pending:
@@ -66,8 +71,8 @@ def behaviour(code: PublicCode, task_id: str, cleaning: type[WithoutMessages]) -
                 tokens.append(token)
                 continue
             name = imports.get(token.name, token.name).removeprefix(".")
-            if binding := [other for other in body if name in bound_by(other)]:
-                pending += [other for other in binding if other not in pending]
+            binding = bindings[name]
+            pending += [other for other in binding if other not in pending]
             tokens.append(numbers.setdefault(name, len(numbers)) if binding else name)
     data = [
         (name, code_shape(content.decode(errors="replace")) if name.endswith(".py") else content)
