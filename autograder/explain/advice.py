@@ -2,7 +2,6 @@
 
 import json
 import math
-import random
 from collections.abc import Callable
 from dataclasses import replace
 from importlib import metadata
@@ -26,11 +25,10 @@ from autograder.explain.sameness import Sameness
 from autograder.explain.sampling import SampleLimits, median_seconds, take_sample
 from autograder.explain.training import Training
 from autograder.explain.views import listed
-from autograder.results import Pair
 from autograder.text import duration
 from autograder.timing import Comparison
 from autograder.timing.interval import MIN_SAMPLES
-from autograder.timing.pairing import run_pair
+from autograder.timing.pairing import Budget, endless_pairs, sample_until
 
 _REAL_GAIN = 1.3
 """A step must get this many times faster without some work, for that work to count as waste."""
@@ -126,13 +124,14 @@ def _time_without(suspect: Suspect, found: Diagnosis) -> tuple[Comparison, Samen
         verdict = sameness.same_updates(training, held, variant, batch)
     if verdict.changes:
         verdict = Sameness(changes=f"{verdict.changes} {suspect.if_different}".strip())
-    coin, began = random.Random(), clock.left
-    pairs: list[Pair] = []
-    while len(pairs) < _MOST_STEP_PAIRS:
-        pairs.append(run_pair(baseline, without, coin))
-        if len(pairs) >= _FEWEST_STEP_PAIRS and clock.left < (began - clock.left) / len(pairs):
-            break
-    return Comparison(tuple(pairs)), verdict
+    began = clock.left
+
+    def out_of_time(timed: Comparison) -> bool:
+        done = len(timed.pairs)
+        return done >= _FEWEST_STEP_PAIRS and clock.left < (began - clock.left) / done
+
+    pairs = sample_until(endless_pairs(baseline, without), Budget(_MOST_STEP_PAIRS), out_of_time)
+    return Comparison(pairs), verdict
 
 
 def advise(causes: list[Cause]) -> tuple[list[Finding], list[Finding]]:
@@ -283,18 +282,19 @@ def paired(
     fixed: Callable[[], float],
     seconds_left: Callable[[], float],
 ) -> Comparison | None:
-    pairs: list[Pair] = []
-    coin = random.Random()
-    began, each = seconds_left(), 0.0
-    while len(pairs) < _MOST_PAIRS:
-        missing = MIN_SAMPLES - len(pairs)
+    began = seconds_left()
+
+    def out_of_time(timed: Comparison) -> bool:
+        done = len(timed.pairs)
+        missing = MIN_SAMPLES - done
         # Stop early if the interval is out of reach, and leave time for the next fix.
-        wanted = 1 if len(pairs) < _FEWEST_PAIRS else missing if missing > 0 else 2 * MIN_SAMPLES
-        if seconds_left() <= each * wanted:
-            break
-        pairs.append(run_pair(baseline, fixed, coin))
-        each = (began - seconds_left()) / len(pairs)
-    return Comparison(tuple(pairs)) if len(pairs) >= _FEWEST_PAIRS else None
+        wanted = 1 if done < _FEWEST_PAIRS else missing if missing > 0 else 2 * MIN_SAMPLES
+        return seconds_left() <= wanted * (began - seconds_left()) / done
+
+    if began <= 0:
+        return None
+    pairs = sample_until(endless_pairs(baseline, fixed), Budget(_MOST_PAIRS), out_of_time)
+    return Comparison(pairs) if len(pairs) >= _FEWEST_PAIRS else None
 
 
 def address_of(chapter: int) -> str | None:

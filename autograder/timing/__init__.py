@@ -11,7 +11,7 @@ from itertools import count
 
 from autograder.results import Pair
 from autograder.timing.interval import MIN_SAMPLES, Interval, median_interval
-from autograder.timing.pairing import Budget, Comparison, Round, run_pair, sample_until
+from autograder.timing.pairing import Budget, Comparison, Round, endless_pairs, sample_until
 
 __all__ = ["Comparison", "Interval", "compare", "measure", "median_interval", "sync_devices"]
 
@@ -80,8 +80,7 @@ def compare(
     warm_up = Pair(_round(baseline, 1, sync, clock)(), _round(answer, 1, sync, clock)())
     calls = _calls_per_round(baseline, min_round, sync, clock)
     rounds = _round(baseline, calls, sync, clock), _round(answer, calls, sync, clock)
-    coin = random.Random(seed)
-    timed = (run_pair(*rounds, coin) for _ in count())
+    timed = endless_pairs(*rounds, seed)
     budget = Budget(pairs, seconds / calls)
     sampled = sample_until(timed, budget, lambda c: target is not None and c.settles(target))
     return Comparison(sampled, warm_up)

@@ -91,6 +91,12 @@ def run_pair(baseline: Round, answer: Round, coin: random.Random) -> Pair:
     return Pair(answer=answer(), baseline=baseline(), baseline_first=False)
 
 
+def endless_pairs(baseline: Round, answer: Round, seed: int | None = None) -> Iterator[Pair]:
+    coin = random.Random(seed)
+    while True:
+        yield run_pair(baseline, answer, coin)
+
+
 Enough = Callable[[Comparison], bool]
 
 
