@@ -3,11 +3,9 @@
 This is what the book and its readers use. See docs/timing.md.
 """
 
-import random
 import sys
 import time
 from collections.abc import Callable
-from itertools import count
 
 from autograder.results import Pair
 from autograder.timing.interval import MIN_SAMPLES, Interval, median_interval
