@@ -52,7 +52,6 @@ parts:
           - file: docs/course-settings
           - file: docs/course-directory
           - file: docs/submissions
-          - file: docs/exports
           - file: docs/likeness
           - file: docs/timing
           - file: docs/runners

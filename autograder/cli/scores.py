@@ -3,7 +3,6 @@
 import getpass
 import sys
 from contextlib import AbstractContextManager
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,15 +17,6 @@ if TYPE_CHECKING:
     from autograder.course.entries import Decision, Key
     from autograder.course.final import Final
     from autograder.workflows.session import CourseSession
-
-
-class Format(StrEnum):
-    CSV = "csv"
-    CANVAS = "canvas"
-    MOODLE = "moodle"
-    CANVAS_FEEDBACK = "canvas-feedback"
-    MOODLE_FEEDBACK = "moodle-feedback"
-    GRADESCOPE = "gradescope"
 
 
 def _open(course: Path, solutions: Path | None) -> AbstractContextManager["CourseSession"]:
@@ -161,7 +151,12 @@ def report(
 
 def export(
     course: shared.Course,
-    format: Annotated[Format, Option("--format")] = Format.CSV,
+    format: Annotated[
+        str,
+        Option(
+            "--format", help="csv, canvas, moodle, canvas-feedback, moodle-feedback or gradescope."
+        ),
+    ] = "csv",
     out: Annotated[Path | None, Option(help="A file to write, instead of printing.")] = None,
     assignment: shared.Assignment = None,
     template: Annotated[
@@ -170,41 +165,39 @@ def export(
     column: Annotated[
         str | None, Option(help="The template's heading to fill in. It is remembered.")
     ] = None,
-    roster: Annotated[Path | None, Option(help="A CSV file of students' names and ids.")] = None,
+    roster: Annotated[
+        Path | None, Option(help="A CSV file of students' ids, addresses or groups.")
+    ] = None,
+    so_far: Annotated[
+        bool, Option("--so-far", help="Also export scores whose written answers are not yet read.")
+    ] = False,
     solutions: shared.Solutions = None,
     no_containment: shared.NoContainment = False,
 ) -> None:
     """Export the final scores, the feedback for an LMS, or a Gradescope autograder."""
-    from autograder.lms import columns, scores
+    from autograder.lms import exports
 
-    if format is Format.GRADESCOPE:
+    if format == "gradescope":
         _gradescope(course, assignment, solutions_folder(solutions), out, not no_containment)
         return
-    lms, _, is_feedback = format.partition("-")
+    request = exports.ExportRequest(format, out, assignment, template, column, roster, so_far)
     with _open(course, solutions) as session:
         _publish(session)
-        opened = session.course
-        keys, known = opened.everyone(), columns.remembered(opened, lms)
-        finals = opened.finals(keys)
-        if is_feedback:  # A student's page shows all the details.
-            finals = [
-                opened.final(f.key) if assignment in (None, f.assignment) else f for f in finals
-            ]
-        exported = scores.export(finals, format, out, template, assignment, roster, column, known)
-        if column and template:
-            columns.remember(opened, lms, exported.headings)
-    if exported.path:
-        say(f"Wrote {exported.scores} {'pages' if is_feedback else 'scores'} to {exported.path}.")
+        exported = exports.export(session.course, request)
+        if template:  # Its times may have settled scores.
+            session.write_copies()
+    if out:
+        say(f"Wrote {exported.scores} {'pages' if request.is_feedback else 'scores'} to {out}.")
     else:
         sys.stdout.buffer.write(exported.text.encode())
     for heading, lines in {
-        "Left out" if is_feedback else "No row matches": exported.unmatched,
+        "Left out" if request.is_feedback else "No row matches": exported.unmatched,
         "Held back": exported.held_back,
         "Nothing handed in": exported.not_submitted,
         "Warning": exported.warnings,
     }.items():
         for line in lines:
-            say(f"{heading}: {line}")
+            say(f"{heading}: {' '.join(printable(line).split())}")
 
 
 def _gradescope(

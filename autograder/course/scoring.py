@@ -20,8 +20,7 @@ from autograder.course.marks import (
     settled_tasks,
     with_unseen,
 )
-from autograder.course.names import from_lms
-from autograder.course.people import Member
+from autograder.course.people import Member, names_of
 from autograder.course.settings import AssignmentSettings
 from autograder.course.to_do import to_do_list
 from autograder.results import SET_BY_HAND, Status, SubmissionResult, TaskResult
@@ -74,13 +73,6 @@ class Rules:
         has_other_points = abs(grading.result.max_score - self.facts.max_score) > 1e-6
         has_changed = any(grading.keys.get(id) not in (key, "") for id, key in keys.items())
         return has_other_points or has_changed
-
-
-def names_of(final: Final) -> set[str]:
-    """All that an extension may call a student."""
-    in_download = final.lms_id and from_lms(final.name_in_download, final.lms_id).id
-    ids = (final.student, final.lms_id, final.lms_user_id, in_download)
-    return {name.casefold() for name in (*ids, final.name, final.name_in_download) if name}
 
 
 def final_score(history: History, member: Member | None, rules: Rules) -> Final:

@@ -20,8 +20,8 @@ from traitlets import List, Unicode
 from autograder.course.final import NOT_SUBMITTED, Final
 from autograder.files import write_atomically
 from autograder.gradebook.masters import read_masters
-from autograder.lms.spreadsheet import as_csv, as_text
 from autograder.notebooks.records import Handout, Notebook
+from autograder.pages.spreadsheet import as_csv, as_text
 from autograder.text import printable
 from autograder.workflows.session import CourseSession, open_course
 

@@ -1,1 +1,1 @@
-"""Final scores as files: CSV, Canvas, Moodle and Gradescope."""
+"""What an LMS gives and takes: downloads, rosters, times, grade sheets and feedback."""

@@ -1,4 +1,4 @@
-"""CSV files as people and spreadsheets save them."""
+"""Reading CSV files as people and spreadsheets save them."""
 
 import codecs
 import csv
@@ -18,8 +18,9 @@ from autograder.files import decode, read_bytes
 
 Row = tuple[str, ...]
 ADDRESS = re.compile(r'[^\s@<>",;|]+@[^\s@<>",;|]+')
-PARTICIPANT = re.compile(r"(?P<word>[^\d@]+)(?P<number>\d+)")
-"""Moodle's identifier, such as "Participant 7", in any language."""
+# By decimal mark. Digits are grouped in threes, or in India in twos and a last three.
+_NUMBER = r"(?:\d+|[1-9]\d{{0,2}}([{group}'’\s])(?:\d{{2,3}}\1)*\d{{3}})(?:[{mark}]\d+)?"
+_NUMBERS = {".": _NUMBER.format(mark=".", group=","), ",": _NUMBER.format(mark=",", group=".")}
 _SEPARATORS = ",;\t|"
 _ROWS_TO_JUDGE_BY = 50
 _END = "\0"
@@ -35,11 +36,25 @@ class Table:
     separator: str = ","
     byte_order_mark: bool = False
     warnings: tuple[str, ...] = ()
+    path: Path | None = None
 
     def column(self, *names: str) -> int | None:
-        """The index of the first of `names` in the header, whatever its case and punctuation."""
+        """Find the first of `names` in the header, whatever its case and punctuation."""
         headings = [_key(heading) for heading in self.header]
         return next((headings.index(_key(n)) for n in names if _key(n) in headings), None)
+
+    def column_of_addresses(self) -> int | None:
+        cells = (cell for row in self.rows for cell in enumerate(row))
+        return next((index for index, cell in cells if ADDRESS.fullmatch(cell)), None)
+
+
+def readings(cell: str) -> dict[str, float]:
+    """Read a number under each decimal mark that it can be read with. Text has no reading."""
+    return {
+        mark: float(re.sub(rf"[^\d{mark}]", "", cell).replace(mark, "."))
+        for mark, form in _NUMBERS.items()
+        if re.fullmatch(form, cell)
+    }
 
 
 def read_table(path: Path, expect: Collection[str]) -> Table:
@@ -81,6 +96,7 @@ def _parse(path: Path, expected: set[str]) -> Table:
         separator=separator,
         byte_order_mark=data.startswith((codecs.BOM_UTF8, codecs.BOM_LE, codecs.BOM_BE)),
         warnings=(assumed,) if assumed else (),
+        path=path,
     )
 
 

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 from autograder.course.directory import Course
 from autograder.course.entries import ALL, Link, Revocation
 from autograder.errors import InputError
-from autograder.lms.class_list import enrol, read_roster
-from autograder.lms.spreadsheet import as_csv, as_text
+from autograder.lms.rosters import enrol, read_roster
+from autograder.pages.spreadsheet import as_csv, as_text
 from autograder.student.link import PersonalLink
 
 
@@ -76,7 +76,7 @@ def revoke_links(course: Course, who: str, is_instructor: bool) -> int:
 
 def invite_class(course: Course, roster: Path, url: str, out: Path) -> int:
     """Writes the table of links that the instructor mails out. Returns the number of students."""
-    members, warnings = read_roster(roster)
+    listed, warnings = read_roster(roster)
     for warning in warnings:
         course.say(f"Warning: {warning}")
     if out.exists() and out.samefile(roster):
@@ -88,7 +88,7 @@ def invite_class(course: Course, roster: Path, url: str, out: Path) -> int:
     except OSError as error:
         raise InputError(f"Can't write {out}: {error.strerror}.") from None
     with open(file, "w", encoding="utf-8", newline="") as table:
-        members = enrol(course, members)
+        members = enrol(course, listed)
         links = issue_links(course, [member.student for member in members], url)
         rows = [(m.student, m.name, m.email, link) for m, link in zip(members, links, strict=True)]
         table.write(

@@ -11,7 +11,7 @@ from filelock import FileLock
 from autograder.course.directory import Course
 from autograder.course.entries import ALL, Key
 from autograder.course.final import NOT_SUBMITTED
-from autograder.course.scoring import names_of
+from autograder.course.people import names_of
 from autograder.course.store import place_of
 from autograder.files import write_atomically, write_if_changed
 from autograder.pages.rendering import render

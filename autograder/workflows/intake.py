@@ -13,10 +13,9 @@ from autograder.course.names import student_id
 from autograder.course.people import Roll
 from autograder.course.receiving import receive
 from autograder.errors import InputError
-from autograder.lms.dating import apply_times, check_fit
 from autograder.lms.downloads.finding import find_submissions
-from autograder.lms.downloads.slots import trace
-from autograder.lms.times import read_times
+from autograder.lms.downloads.sorting import trace
+from autograder.lms.times import apply_times, check_fit, read_times
 from autograder.notebooks.records import Handout
 from autograder.tasks.notebooks import published_handout
 from autograder.workflows.orders import Order
@@ -38,8 +37,9 @@ def take_in(order: Order, session: CourseSession, workspace: Path) -> Wanted:
             return {}
         raise InputError(f"There is no submission in {order.submissions}.")
     roll = Roll(course.facts.members.values(), histories)
-    listed = [row.member for row in times.rows if row.member.participant] if times else []
+    listed = [row.person for row in times.rows if row.person.participant] if times else []
     submissions = roll.owned(_with_owner(order, source, found, roll), listed)
+    _tell_of_namesakes(course, roll, submissions, histories)
     if times:
         check_fit(times, submissions)
     in_place = source == course.path or source.is_relative_to(_submitted_folder(session))
@@ -53,6 +53,23 @@ def take_in(order: Order, session: CourseSession, workspace: Path) -> Wanted:
     for key in numbers:
         _prefer_own_results(course, key)
     return {key: own if order.force else () for key, own in numbers.items()}
+
+
+def _tell_of_namesakes(
+    course: Course, roll: Roll, submissions: Sequence[Submission], histories: Sequence[History]
+) -> None:
+    known = {*course.facts.members, *(history.student for history in histories)}
+    new = {own.student: own.attempt for own in submissions if own.student not in known}
+    alike = [
+        student
+        for student, attempt in new.items()
+        if attempt.moodle_number and known.intersection(roll.called(attempt.name))
+    ]
+    if alike:
+        course.say(
+            f"New ids: {len(alike)}, such as {alike[0]}, with names that the course knows. Only "
+            "the addresses on Moodle's worksheet, given as --times, join a student's assignments."
+        )
 
 
 def stored_work(order: Order, session: CourseSession, workspace: Path) -> Wanted:

@@ -15,7 +15,7 @@ from autograder.course.attempts import Attempt, Submission
 from autograder.course.entries import Description, Grading
 from autograder.course.grading import graded_cells, written_answers
 from autograder.course.receiving import receive
-from autograder.lms import scores as exports
+from autograder.lms import exports
 from autograder.notebooks.records import Master
 from autograder.notebooks.release import release_notebook
 from autograder.results import Status, SubmissionResult, TaskResult
@@ -140,7 +140,7 @@ def finals(session):
 
 def export(path, *arguments, **options):
     with opened(path, create=False) as session:
-        return exports.export(finals(session), *arguments, **options)
+        return exports.export(session.course, exports.ExportRequest(*arguments, **options))
 
 
 def gradebook(path):

@@ -27,12 +27,12 @@ class BadArchiveError(Exception):
 
 
 @dataclass
-class Allowance:
+class UnpackingAllowance:
     """What an archive may unpack to, with the archives inside it."""
 
     most_bytes: int
     most_entries: int
-    within: "Allowance | None" = None
+    within: "UnpackingAllowance | None" = None
     """The whole download's, which bounds the disk space."""
     counts_litter: bool = False
     """Entries that are not unpacked count too, since the archive itself may be kept."""
@@ -51,7 +51,7 @@ class Allowance:
 
 
 @dataclass(frozen=True)
-class Member:
+class ArchiveEntry:
     parts: tuple[str, ...]
     path: Path | None = None
     """None for a folder, and where there is a problem."""
@@ -61,10 +61,10 @@ class Member:
 def unpack(
     archive: Path,
     workspace: Path,
-    allowance: Allowance,
+    allowance: UnpackingAllowance,
     wanted: Callable[[tuple[str, ...]], bool],
     only_if: Callable[[str], bool] | None = None,
-) -> list[Member] | None:
+) -> list[ArchiveEntry] | None:
     """Unpack the `wanted` members. None if no member's name satisfies `only_if`."""
     try:
         _check_directory_size(archive, allowance)
@@ -91,7 +91,7 @@ def unpack(
     return [member for member in members if member.parts]
 
 
-def _check_directory_size(archive: Path, allowance: Allowance) -> None:
+def _check_directory_size(archive: Path, allowance: UnpackingAllowance) -> None:
     """zipfile reads the whole list of entries before it can be asked how long that is."""
     with archive.open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - 70_000, 0))
@@ -120,12 +120,14 @@ def _parts(name: str) -> tuple[str, ...]:
     return tuple(part for part in name.split("/") if part not in ("", ".", ".."))
 
 
-def _extract(opened: zipfile.ZipFile, name: str, info: zipfile.ZipInfo, workspace: Path) -> Member:
+def _extract(
+    opened: zipfile.ZipFile, name: str, info: zipfile.ZipInfo, workspace: Path
+) -> ArchiveEntry:
     parts = _parts(name)
     if name.endswith("/"):
-        return Member(parts)
+        return ArchiveEntry(parts)
     if problem := _reason_to_leave(name, info):
-        return Member(parts, problem=problem)
+        return ArchiveEntry(parts, problem=problem)
     try:
         workspace.mkdir(parents=True, exist_ok=True)
         plain = re.sub(r"[^A-Za-z0-9 ()._-]", "_", parts[-1] if parts else "file")[-100:]
@@ -133,13 +135,13 @@ def _extract(opened: zipfile.ZipFile, name: str, info: zipfile.ZipInfo, workspac
         with opened.open(info) as packed, path.open("xb") as file:
             shutil.copyfileobj(packed, file)
     except _DAMAGE as error:
-        return Member(parts, problem=f"is damaged inside its archive ({error})")
+        return ArchiveEntry(parts, problem=f"is damaged inside its archive ({error})")
     except OSError as error:
         if error.errno == errno.EINVAL:  # a seek to where a damaged archive points
-            return Member(parts, problem="is damaged inside its archive")
+            return ArchiveEntry(parts, problem="is damaged inside its archive")
         # A full disk is the grader's fault, and must not be recorded against a student.
         raise InputError(f"Cannot unpack into {workspace}: {error.strerror}.") from None
-    return Member(parts, path)
+    return ArchiveEntry(parts, path)
 
 
 def _reason_to_leave(name: str, info: zipfile.ZipInfo) -> str:

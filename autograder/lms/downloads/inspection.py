@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,25 +11,53 @@ from autograder.course.attempts import NO_TIME, TIMESTAMP
 from autograder.course.dates import parse_moment
 from autograder.errors import InputError
 from autograder.files import read_text
-from autograder.lms.downloads.layouts import HandIn
 from autograder.lms.downloads.listing import is_archive, is_zip
-from autograder.lms.downloads.uploads import Upload
+from autograder.lms.downloads.owners import OwnedFile
 from autograder.notebooks.reading import load_notebook
-from autograder.notebooks.recognition import Recogniser, declared_assignment
-from autograder.notebooks.work import work_in
+from autograder.notebooks.recognition import Match, Recogniser, declared_assignment
+from autograder.notebooks.work import Work, work_in
+
+
+@dataclass(frozen=True)
+class InspectedFile:
+    hand_in: OwnedFile
+    match: Match | None = None
+    problem: str = ""
+    """Why it cannot be graded, as a sentence."""
+    damaged: bool = False
+    """It may have been meant as the notebook, and cannot be read."""
+    traces_of: frozenset[str] = frozenset()
+    """The assignments that a damaged file's content points to."""
+    submitted_at: datetime | None = None
+    time_is_unreadable: bool = False
+    warnings: tuple[str, ...] = ()
+    work: Work = Work("", "", 0)  # noqa: RUF009
+    read: Path | None = None
+    """The notebook as it was read, so that the student's file is parsed only once."""
+    slot: str = ""
+    slot_is_sure: bool = True
+    holds: str = ""
+    """These three are as in `Attempt`."""
+
+    @property
+    def shown(self) -> str:
+        return self.hand_in.file.shown
+
 
 _FRAGMENT_BYTES = 1 * limits.MB
 _HAND_IN = "Hand in the notebook as an .ipynb file."
 
 
-def inspect(hand_in: HandIn, recogniser: Recogniser, expected: str, workspace: Path) -> Upload:
+def inspect(
+    hand_in: OwnedFile, recogniser: Recogniser, expected: str, workspace: Path
+) -> InspectedFile:
     entry, name = hand_in.file, hand_in.file.parts[-1]
     time, warnings = _arrival(hand_in)
-    upload = Upload(
+    upload = InspectedFile(
         hand_in, submitted_at=time, time_is_unreadable=bool(warnings), warnings=warnings
     )
 
-    def without_match(cause: str, *, damaged: bool = False, fragment: str = "") -> Upload:
+    def without_match(cause: str, *, damaged: bool = False, fragment: str = "") -> InspectedFile:
         problem = f"{entry.shown} {cause}" if cause else ""
         traces = frozenset(recogniser.by_fragment(fragment) if fragment else ())
         return replace(upload, problem=problem, damaged=damaged, traces_of=traces)
@@ -60,7 +88,7 @@ def inspect(hand_in: HandIn, recogniser: Recogniser, expected: str, workspace: P
     )
 
 
-def _arrival(hand_in: HandIn) -> tuple[datetime | None, tuple[str, ...]]:
+def _arrival(hand_in: OwnedFile) -> tuple[datetime | None, tuple[str, ...]]:
     text, stamp = hand_in.label.timestamp, hand_in.timestamp_file
     try:
         if stamp is not None:

@@ -12,7 +12,12 @@ from pathlib import Path
 from autograder import limits
 from autograder.errors import InputError
 from autograder.files import decode
-from autograder.lms.downloads.archives import Allowance, BadArchiveError, Member, unpack
+from autograder.lms.downloads.archives import (
+    ArchiveEntry,
+    BadArchiveError,
+    UnpackingAllowance,
+    unpack,
+)
 
 _LITTER = re.compile(
     r"\.(?!ipynb$).*|__MACOSX|__pycache__|node_modules|site-packages|Thumbs\.db|desktop\.ini"
@@ -24,7 +29,7 @@ _OTHER_ARCHIVES = (".tar", ".tgz", ".gz", ".bz2", ".xz", ".rar", ".7z")
 
 
 @dataclass(frozen=True)
-class File:
+class ListedFile:
     parts: tuple[str, ...]
     """Below the source. An unpacked archive counts as a folder."""
     path: Path | None = None
@@ -58,13 +63,13 @@ class File:
             return ""
 
 
-def list_source(source: Path, workspace: Path, is_upload: bool = False) -> list[File]:
+def list_source(source: Path, workspace: Path, is_upload: bool = False) -> list[ListedFile]:
     """Every file and empty folder. Raises InputError if the source as a whole cannot be used."""
     if not os.path.exists(source):
         raise InputError(f"{source} does not exist.")
-    total = Allowance(limits.DOWNLOAD_BYTES, limits.DOWNLOAD_ENTRIES)
+    total = UnpackingAllowance(limits.DOWNLOAD_BYTES, limits.DOWNLOAD_ENTRIES)
     if is_upload:  # All of its archives share one student's allowance.
-        total = Allowance(
+        total = UnpackingAllowance(
             limits.UPLOAD_BYTES, limits.STUDENT_ARCHIVE_ENTRIES, total, counts_litter=True
         )
     try:
@@ -75,7 +80,7 @@ def list_source(source: Path, workspace: Path, is_upload: bool = False) -> list[
         elif source.name.lower().endswith(_OTHER_ARCHIVES):
             raise BadArchiveError("is not a ZIP archive. Unpack it and pass the folder")
         else:
-            entries = [File((printable(source.name),), source)]
+            entries = [ListedFile((printable(source.name),), source)]
     except BadArchiveError as error:
         raise InputError(f"{source} {error}.") from None
     entries = _without_full_folders(entries)
@@ -88,7 +93,7 @@ def list_source(source: Path, workspace: Path, is_upload: bool = False) -> list[
     return _without_full_folders(expanded)
 
 
-def _without_full_folders(entries: list[File]) -> list[File]:
+def _without_full_folders(entries: list[ListedFile]) -> list[ListedFile]:
     full = {entry.parts[:end] for entry in entries for end in range(len(entry.parts))}
     return [entry for entry in entries if not (entry.is_folder and entry.parts in full)]
 
@@ -134,24 +139,24 @@ def _is_wanted(parts: tuple[str, ...]) -> bool:
     return not any(map(is_litter, parts))
 
 
-def _entries(above: tuple[str, ...], members: list[Member]) -> list[File]:
+def _entries(above: tuple[str, ...], members: list[ArchiveEntry]) -> list[ListedFile]:
     entries = []
     for member in members:
         parts = above + tuple(map(printable, member.parts))
         if len(parts) > limits.FOLDER_DEPTH:
             entries.append(_too_deep(parts))
         else:
-            entries.append(File(parts, member.path, member.problem))
+            entries.append(ListedFile(parts, member.path, member.problem))
     return entries
 
 
-def _too_deep(parts: tuple[str, ...]) -> File:
+def _too_deep(parts: tuple[str, ...]) -> ListedFile:
     problem = f"is nested too deeply: the limit is {limits.FOLDER_DEPTH} folders"
-    return File(parts[: limits.FOLDER_DEPTH], problem=problem)
+    return ListedFile(parts[: limits.FOLDER_DEPTH], problem=problem)
 
 
-def _list_folder(source: Path) -> list[File]:
-    entries: list[File] = []
+def _list_folder(source: Path) -> list[ListedFile]:
+    entries: list[ListedFile] = []
     pending: list[tuple[tuple[str, ...], Path]] = [((), source)]
     while pending:
         above, folder = pending.pop()
@@ -163,22 +168,22 @@ def _list_folder(source: Path) -> list[File]:
         except OSError as error:
             if not above:
                 raise InputError(f"{source} cannot be read: {error.strerror}.") from None
-            entries.append(File((*above, ""), problem=f"cannot be read: {error.strerror}"))
+            entries.append(ListedFile((*above, ""), problem=f"cannot be read: {error.strerror}"))
             continue
         for name, mode in found:
             parts = (*above, printable(name))
             if is_litter(name):
                 continue
             if stat.S_ISLNK(mode):
-                entries.append(File(parts, problem="is a link, and links are not followed"))
+                entries.append(ListedFile(parts, problem="is a link, and links are not followed"))
             elif stat.S_ISREG(mode):
-                entries.append(File(parts, folder / name))
+                entries.append(ListedFile(parts, folder / name))
             elif not stat.S_ISDIR(mode):
-                entries.append(File(parts, problem="is not a regular file"))
+                entries.append(ListedFile(parts, problem="is not a regular file"))
             elif len(parts) >= limits.FOLDER_DEPTH:
                 entries.append(_too_deep(parts))
             else:
-                entries.append(File(parts))
+                entries.append(ListedFile(parts))
                 pending.append((parts, folder / name))
         if len(entries) > limits.FOLDER_ENTRIES:
             raise InputError(
@@ -189,22 +194,26 @@ def _list_folder(source: Path) -> list[File]:
 
 
 def _expand(
-    entry: File, workspace: Path, depth: int, allowance: Allowance, whole: bool = False
-) -> Iterator[File]:
+    entry: ListedFile,
+    workspace: Path,
+    depth: int,
+    allowance: UnpackingAllowance,
+    whole: bool = False,
+) -> Iterator[ListedFile]:
     """An archive with notebooks gives way to its members. One of data stays as it is."""
     if entry.path is None or not is_zip(entry.parts[-1]):
         yield entry
         return
     if allowance.within is None and not whole:
         most = (limits.STUDENT_ARCHIVE_BYTES, limits.STUDENT_ARCHIVE_ENTRIES)
-        allowance = Allowance(*most, within=allowance)
+        allowance = UnpackingAllowance(*most, within=allowance)
     try:
         if depth > limits.ARCHIVE_DEPTH:
             limit = f"the limit is {limits.ARCHIVE_DEPTH} archives, one inside the other"
             raise BadArchiveError(f"is nested too deeply: {limit}")
         members = unpack(entry.path, workspace, allowance, _is_wanted, _may_hold_work)
     except BadArchiveError as error:
-        yield File(entry.parts, problem=str(error))
+        yield ListedFile(entry.parts, problem=str(error))
         return
     if not members:
         yield entry

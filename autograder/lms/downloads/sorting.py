@@ -1,44 +1,101 @@
-"""Which assignment each of a student's files belongs to, readable or not."""
+"""Which assignment a download is for, and which one each of a student's files belongs to."""
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from autograder.lms.downloads.layouts import HandIn
+from autograder.lms.downloads.inspection import InspectedFile
 from autograder.lms.downloads.listing import is_zip
-from autograder.lms.downloads.slots import Earlier, slots, usual_assignments
-from autograder.lms.downloads.uploads import Upload
+from autograder.lms.downloads.owners import OwnedFile
 from autograder.notebooks.recognition import Match, Recogniser
 from autograder.notebooks.records import Handout
+
+Batch = tuple[str, ...]
+"""The folder that holds a class's files."""
+Trace = tuple[str, int, str]
+Earlier = Mapping[Trace, str]
+"""A course's attempts so far: the `trace` of each -> what it was handed in for."""
+
+
+def trace(lms_id: str, upload: int, notebook_of: str) -> Trace:
+    """What shows that a file was seen before. A Moodle team keeps its number all term."""
+    return lms_id, upload, "" if upload else notebook_of
+
+
+def _handed_in(uploads: Iterable[InspectedFile]) -> dict[Batch, list[set[str]]]:
+    """For each batch, each student's assignments."""
+    students: dict[Batch, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for upload in uploads:
+        if upload.match:
+            hand_in = upload.hand_in
+            students[hand_in.batch][hand_in.label.student].add(upload.match.assignment)
+    return {batch: list(own.values()) for batch, own in students.items()}
+
+
+def usual_assignments(uploads: Iterable[InspectedFile]) -> dict[Batch, str]:
+    """For each batch, the assignment that leads, if most of its students handed that one in."""
+    usual = {}
+    for batch, students in _handed_in(uploads).items():
+        (leader, count), *others = Counter(name for own in students for name in own).most_common(2)
+        if 2 * count > len(students) and all(count > other for _, other in others):
+            usual[batch] = leader
+    return usual
+
+
+def slots(uploads: Sequence[InspectedFile], earlier: Earlier) -> dict[Batch, str]:
+    """For each batch that is for one assignment, which one.
+
+    In a small class, the students who upload last week's notebook can be the majority. So in an
+    LMS's download, files that the course has seen come first, and then an assignment that is new
+    to it, if a third of the students handed that in.
+    """
+    found, numbers = usual_assignments(uploads), {key[:2] for key in earlier}
+    for batch, students in _handed_in(uploads).items():
+        keys = {
+            trace(label.lms_id, label.upload, u.match.assignment if u.match else "")
+            for u in uploads
+            if u.hand_in.batch == batch and (label := u.hand_in.label).is_from_an_lms
+            if u.match or label.upload
+        }
+        seen = Counter(earlier[key] for key in sorted(keys) if key in earlier)
+        moved_on = sum(key[:2] in numbers for key in keys if key not in earlier)
+        new = set().union(*students) - set(earlier.values())
+        if 2 * sum(len(names) > 1 for names in students) > len(students):
+            found.pop(batch, None)  # Several downloads, unpacked into one folder.
+        elif seen.total() > moved_on:
+            found[batch] = seen.most_common(1)[0][0]
+        elif keys and len(new) == 1 and 3 * sum(new <= own for own in students) >= len(students):
+            found[batch] = new.pop()
+    return found
 
 
 @dataclass
 class Pile:
     """One student's files for one assignment."""
 
-    good: list[Upload] = field(default_factory=list)
-    other: list[Upload] = field(default_factory=list)
+    good: list[InspectedFile] = field(default_factory=list)
+    other: list[InspectedFile] = field(default_factory=list)
 
 
-class Sorter:
+class AssignmentSorter:
     def __init__(
         self,
         handouts: Mapping[str, Handout],
         recogniser: Recogniser,
         only: str | None,
-        hand_ins: Sequence[HandIn],
-        uploads: Sequence[Upload],
+        hand_ins: Sequence[OwnedFile],
+        uploads: Sequence[InspectedFile],
         earlier: Earlier,
     ) -> None:
         self.skipped: list[str] = []
         self._handouts, self._recogniser, self._only = handouts, recogniser, only
         filed = [hand_in for hand_in in hand_ins if hand_in.label.assignment]
         self._trees = {hand_in.batch for hand_in in filed}
-        self._filers = {hand_in.label.student.id for hand_in in filed}
+        self._filers = {hand_in.label.student for hand_in in filed}
         self._is_one_file = len(hand_ins) == 1
         self._usual, self._slots = usual_assignments(uploads), slots(uploads, earlier)
 
-    def piles(self, uploads: Sequence[Upload]) -> dict[str, Pile]:
+    def piles(self, uploads: Sequence[InspectedFile]) -> dict[str, Pile]:
         """By assignment, or under "" where nothing tells which. The uploads are one student's."""
         piles: dict[str, Pile] = defaultdict(Pile)
         matched = self._meant_as_work([(a, a.match) for a in uploads if a.match])
@@ -60,13 +117,15 @@ class Sorter:
         self._place_the_rest(unplaced, piles, has_strays=bool(strays))
         return {name: pile for name, pile in piles.items() if self._only in (None, name)}
 
-    def _expected(self, upload: Upload) -> str | None:
+    def _expected(self, upload: InspectedFile) -> str | None:
         """The assignment that it was handed in for, where that is known."""
         hand_in = upload.hand_in
         slot = self._slots.get(hand_in.batch) if hand_in.label.is_from_an_lms else None
         return hand_in.label.assignment or self._only or slot
 
-    def _meant_as_work(self, matched: list[tuple[Upload, Match]]) -> list[tuple[Upload, Match]]:
+    def _meant_as_work(
+        self, matched: list[tuple[InspectedFile, Match]]
+    ) -> list[tuple[InspectedFile, Match]]:
         """A student who zips the whole course folder has not handed in every assignment anew."""
         assignments = {match.assignment for _, match in matched}
         kept, left = [], []
@@ -76,7 +135,7 @@ class Sorter:
             extra = len(assignments) > 1 and not hand_in.label.assignment
             extra = extra and match.assignment != expected
             zipped = any(map(is_zip, hand_in.file.parts[len(hand_in.batch) :]))
-            if extra and zipped and hand_in.label.student.lms_id and expected in assignments:
+            if extra and zipped and hand_in.label.lms_id and expected in assignments:
                 left.append(
                     f"{upload.shown} belongs to {match.assignment}, but came in for {expected}."
                 )
@@ -89,7 +148,7 @@ class Sorter:
         self.skipped += left
         return kept
 
-    def _place(self, upload: Upload, graded: Collection[str]) -> str:
+    def _place(self, upload: InspectedFile, graded: Collection[str]) -> str:
         if filed_under := upload.hand_in.label.assignment:
             return filed_under
         if (graded and not upload.damaged) or self._is_in_unknown_folder(upload):
@@ -98,7 +157,7 @@ class Sorter:
             return named
         return next(iter(upload.traces_of)) if len(upload.traces_of) == 1 else ""
 
-    def _is_in_unknown_folder(self, upload: Upload) -> bool:
+    def _is_in_unknown_folder(self, upload: InspectedFile) -> bool:
         """In a <student>/<assignment>/ tree, it was handed in for something else."""
         hand_in = upload.hand_in
         if hand_in.batch not in self._trees or len(hand_in.inner) < 2 or upload.traces_of:
@@ -106,7 +165,7 @@ class Sorter:
         return not is_zip(hand_in.inner[0]) and not self._recogniser.by_name(hand_in.inner[0])
 
     def _place_stray(
-        self, upload: Upload, actual: str, piles: dict[str, Pile], graded: Collection[str]
+        self, upload: InspectedFile, actual: str, piles: dict[str, Pile], graded: Collection[str]
     ) -> None:
         """The notebook of one assignment, where that of another was expected."""
         filed_under, expected = upload.hand_in.label.assignment, self._expected(upload) or ""
@@ -121,13 +180,13 @@ class Sorter:
             piles[actual].good.append(replace(upload, warnings=warnings, slot=expected))
 
     def _place_the_rest(
-        self, unplaced: Sequence[Upload], piles: dict[str, Pile], has_strays: bool
+        self, unplaced: Sequence[InspectedFile], piles: dict[str, Pile], has_strays: bool
     ) -> None:
         elsewhere = [upload for upload in unplaced if self._is_in_unknown_folder(upload)]
         loose = [upload for upload in unplaced if not self._is_in_unknown_folder(upload)]
         if loose and not piles:
             hand_in = loose[0].hand_in
-            is_known = has_strays or hand_in.label.student.id in self._filers
+            is_known = has_strays or hand_in.label.student in self._filers
             if not is_known or any(upload.damaged for upload in loose):
                 sole = next(iter(self._handouts)) if len(self._handouts) == 1 else ""
                 piles[self._only or self._usual.get(hand_in.batch) or sole] = Pile()
@@ -147,8 +206,8 @@ class Sorter:
             ]
 
     def _with_remarks(
-        self, upload: Upload, match: Match, own: Sequence[tuple[Upload, Match]]
-    ) -> Upload:
+        self, upload: InspectedFile, match: Match, own: Sequence[tuple[InspectedFile, Match]]
+    ) -> InspectedFile:
         hand_in, remarks = upload.hand_in, []
         slot, is_sure = (
             self._slots.get(hand_in.batch, match.assignment),

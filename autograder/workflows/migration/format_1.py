@@ -14,12 +14,12 @@ from nbgrader import utils
 from autograder.course import store
 from autograder.course.attempts import TIMESTAMP, Attempt
 from autograder.course.entries import WHOLE, Damage, Grading, Key, Pick, Received
-from autograder.course.names import read_label
 from autograder.errors import InputError
 from autograder.gradebook.database import SubmissionRows
 from autograder.gradebook.masters import is_timed
 from autograder.gradebook.sources import Sources
-from autograder.lms.downloads.attempts import content_of
+from autograder.lms.downloads.finding import content_of
+from autograder.lms.downloads.owners import read_label
 from autograder.notebooks.reading import read_notebook
 from autograder.notebooks.records import Handout, Master, Notebook
 from autograder.notebooks.work import work_in

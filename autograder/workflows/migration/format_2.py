@@ -31,13 +31,12 @@ from autograder.course.entries import (
 )
 from autograder.course.grading import graded_cells, written_answers
 from autograder.course.history import lost_result
-from autograder.course.people import Member
+from autograder.course.people import Member, names_of
 from autograder.course.record import adapter
-from autograder.course.scoring import names_of
 from autograder.errors import InputError
 from autograder.gradebook.database import SubmissionRows
 from autograder.gradebook.masters import read_masters
-from autograder.lms.downloads.attempts import content_of
+from autograder.lms.downloads.finding import content_of
 from autograder.notebooks.reading import read_notebook
 from autograder.notebooks.records import Master
 from autograder.results import SubmissionResult

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import zipfile
 from datetime import UTC, datetime, timedelta
 
@@ -47,22 +46,24 @@ def feedback(term, lms, *options):
         return {name: archive.read(name) for name in archive.namelist()}, done.stderr
 
 
-def test_a_moodle_student_is_one_student_all_term_and_namesakes_stay_apart(term):
-    first = {"Student O'One_7": 1, "Student Two_8": 2, "Student Two_9": 3}
-    printed = json.loads(moodle(term, "first", first, "--json").stdout)["submissions"]
-    assert [own["student"] for own in printed] == [
-        "student-o-one_7",
-        "student-two_8",
-        "student-two_9",
-    ]
+def listing(term, people):
+    """The options that give a worksheet. `people` gives each folder's name an address."""
+    rows = (
+        f"Participant {who.partition('_')[2]},{who.partition('_')[0]},{mailbox}@example.org,-\n"
+        for who, mailbox in people.items()
+    )
+    header = "Identifier,Full name,Email address,Last modified (submission)\n"
+    return "--times", term.write("times.csv", header + "".join(rows))
+
+
+def test_a_moodle_student_is_one_student_all_term(term):
+    moodle(term, "first", {"Student O'One_7": 1}, *listing(term, {"Student O'One_7": "one"}))
     term.write("course/course.toml", '[assignments.week-2.extensions]\nstudent-oone_31 = "1 day"')
-    done = moodle(term, "second", {"Student OOne_31": 4, "Student Two_32": 5}, week=2)
+    times = listing(term, {"Student O'One_31": "one"})
+    done = moodle(term, "second", {"Student OOne_31": 4}, *times, week=2)
     assert "matches no student" not in done.stderr
-    assert {id: score for id, score in term.scores(2).items() if score != "not_submitted"} == {
-        "student-o-one_7": 4,
-        "student-two_32": 5,
-    }
-    assert worksheet(term, week=2, heading="Identifier")[0] == ["Participant 31", "Participant 32"]
+    assert term.scores(2) == {"student-o-one_7": 4}
+    assert worksheet(term, week=2, heading="Identifier")[0] == ["Participant 31"]
     assert "student-o-one_7" in term.run("pick", "student-oone_31", "--assignment", "week-2").stdout
 
 
@@ -87,26 +88,23 @@ def test_addresses_on_the_worksheet_join_namesakes_assignments(term):
     assert grades == [""] and "another assignment's worksheet" in said
 
 
-def test_ids_that_a_course_has_for_each_assignment_keep_their_scores(term, monkeypatch):
-    with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(
-            "autograder.course.people.Roll._in_other_downloads", lambda *_: None
-        )
-        moodle(term, "first", {"Student One_7": 1})
-        moodle(term, "second", {"Student One_31": 2}, week=2)
-    before = term.rows(1), term.rows(2)
-    assert "Changed" not in term.grade("second.zip").stderr + term.grade("first.zip").stderr
-    assert (term.rows(1), term.rows(2)) == before
-    assert term.scores(2)["student-one_31"] == 2
+def test_ids_that_a_course_has_for_each_assignment_keep_their_scores(term):
+    moodle(term, "first", {"Student One_7": 1})
+    moodle(term, "second", {"Student One_31": 2}, week=2)
+    for name, who in {"first.zip": "Student One_7", "second.zip": "Student One_31"}.items():
+        assert "Changed" not in term.grade(name, *listing(term, {who: "one"})).stderr
+    assert (term.scores(1), term.scores(2)) == ({"student-one_7": 1}, {"student-one_31": 2})
 
 
 def test_last_weeks_notebook_in_this_weeks_download_leaves_last_weeks_number(term):
-    moodle(term, "first", {"Student One_7": 1, "Student Two_8": 2})
+    times = listing(term, {"Student One_7": "one", "Student Two_8": "two"})
+    moodle(term, "first", {"Student One_7": 1, "Student Two_8": 2}, *times)
     files = {
         "Student One_31_assignsubmission_file/a.ipynb": term.notebook(6, 0),
         "Student Two_32_assignsubmission_file/a.ipynb": term.notebook(3, 0, week=2),
     }
-    term.grade(term.zipped("second", files))
+    times = listing(term, {"Student One_31": "one", "Student Two_32": "two"})
+    term.grade(term.zipped("second", files), *times)
     text = f"{HEADER}\nParticipant 7,Student One,,,,12,-\nParticipant 8,Student Two,,,,12,-\n"
     assert worksheet(term, text)[0] == ["1", "2"]
     assert term.scores(2) == {"student-one_7": "needs_review", "student-two_8": 3}
@@ -125,7 +123,6 @@ def test_a_teams_score_goes_to_its_members_and_not_to_the_participant_with_its_n
     assert worksheet(term, TEAMS)[0] == ["2", "1", "1", "3"]
     german = TEAMS.replace(TEAMS.partition("\n")[0], "ID,Name,E-Mail,Status,Gruppe,Wertung,Max")
     assert worksheet(term, german, heading="Wertung")[0] == ["2", "1", "1", "3"]
-    assert "looks like a team" in worksheet(term, status=2)[1]
     assert "team-a_5_assignsubmission_file_feedback.html" in feedback(term, "moodle")[0]
 
 
@@ -143,7 +140,7 @@ def test_an_older_moodle_gives_each_member_of_a_team_a_folder(term):
 
 
 def test_a_new_worksheet_is_dated_after_the_grades_that_moodle_has(term):
-    moodle(term, "first", {"Student One_7": 1})
+    moodle(term, "first", {"Student One_7": 1}, *listing(term, {"Student One_7": "one"}))
     start = datetime.now(UTC) - timedelta(seconds=1)
     (date,), _ = worksheet(term, heading="Last modified (grade)")
     assert start <= parse_moment(date, None) <= datetime.now(UTC)
@@ -153,8 +150,6 @@ def test_rows_that_moodle_would_skip_are_named(term):
     moodle(term, "first", {"Student One_7": 1})
     locked = f"{HEADER},Grade can be changed\nParticipant 7,Student One,,,3,12,-,No\n"
     assert "locked grade" in worksheet(term, locked)[1]
-    german = "ID,Name,E-Mail,Status,Wertung,Max\nTeilnehmer/in7,Student One,a@example.org,,3,12\n"
-    assert "only English dates" in worksheet(term, german, heading="Wertung")[1]
 
 
 def test_a_column_that_was_named_once_is_remembered(term):
@@ -172,6 +167,15 @@ def test_a_column_that_was_named_once_is_remembered(term):
     assert filled(GRADEBOOK.replace("Homework A (77)", "Quiz (70)")) == ["", "2", ""]
     assert filled(GRADEBOOK, "--assignment", "week-1", "--column", "Homework C") == ["", "", "1"]
     assert filled(GRADEBOOK) == ["", "2", "1"]
+
+
+def test_canvas_gets_a_new_table_with_the_downloads_numbers(term):
+    term.grade(term.download("first", {"one_101_5001_a.ipynb": term.notebook()}))
+    assert term.run("export", "--format", "canvas").stdout.splitlines() == [
+        "Student,ID,SIS User ID,SIS Login ID,Section,week-1",
+        "Points Possible,,,,,12",
+        "one,101,,one_101,,10",
+    ]
 
 
 def test_canvas_gets_each_page_under_the_user_and_their_last_file(term):

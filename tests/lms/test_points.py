@@ -1,19 +1,14 @@
-from types import SimpleNamespace
-
 import pytest
 
+from autograder.course.final import Final
 from autograder.errors import InputError
-from autograder.lms import canvas, moodle
+from autograder.lms.rosters import read_class_table
 from autograder.lms.sheets import fill
+from autograder.lms.systems import canvas, moodle
 
-ANN = SimpleNamespace(
-    **dict.fromkeys(["email", "lms_user_id"], ""),
-    **{"assignment": "lab", "student": "ann", "label": "ann", "name": "Ann Lee", "lms_id": "41"},
-    score=1.0,
-    max_score=3.0,
-)
+ANN = Final("lab", "ann", 3.0, "graded", raw_score=1.0, email="a@example.org", lms_user_id="41")
 CANVAS = "Student;ID;Section;lab (7);Quiz (8)\nPoints Possible;;;{};\nAnn Lee;41;Zoë;;{}\n"
-MOODLE = "ID;Name;Bewertung;Bestwertung;Kommentar\nTeilnehmer/in41;Ann Lee;;{};{}\n"
+MOODLE = "ID;E-Mail;Bewertung;Bestwertung;Kommentar\nTeilnehmer/in41;a@example.org;;{};{}\n"
 
 
 @pytest.fixture(params=[(canvas, CANVAS), (moodle, MOODLE)], ids=["canvas", "moodle"])
@@ -21,8 +16,8 @@ def export(request, tmp_path):
     def export(maximum, other="", encoding="utf-8"):
         lms, text = request.param
         (tmp_path / "t.csv").write_text(text.format(maximum, other), encoding)
-        sheet = lms.sheet(tmp_path / "t.csv", [ANN], None)
-        filled = fill(sheet, [ANN])
+        sheet = lms.grade_sheet(read_class_table(tmp_path / "t.csv"), [ANN], "", {})
+        filled = fill(sheet, [ANN], lambda final: ())
         return filled.text.splitlines()[-1].split(";")[sheet.columns["lab"].index], filled.warnings
 
     return export
@@ -55,7 +50,7 @@ def test_an_ambiguous_maximum_is_refused(export, maximum):
 
 @pytest.mark.parametrize("maximum", ["ten", "10 pts", "1,0,0", "-5", "1,000,00"])
 def test_an_unreadable_maximum_is_refused(export, maximum):
-    with pytest.raises(InputError, match=r"is not a number|Cannot find the grade column"):
+    with pytest.raises(InputError, match=r"is not a number|a maximum grade in points"):
         export(maximum)
 
 
@@ -71,7 +66,9 @@ def test_an_assumed_encoding_reaches_the_exports_warnings(export):
     assert "not valid Unicode" in export("3", other="é", encoding="cp1252")[1][0]
 
 
-WITH_A_GAP = "Identifier;Grade;Maximum Grade\nParticipant 40;;\nParticipant 41;;{}\n"
+WITH_A_GAP = (
+    "Identifier;Email;Grade;Maximum Grade\nParticipant 40;;;\nParticipant 41;a@example.org;;{}\n"
+)
 
 
 @pytest.mark.parametrize("export", [(moodle, WITH_A_GAP)], indirect=True)

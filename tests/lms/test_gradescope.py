@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 from autograder.errors import InputError
-from autograder.lms.gradescope import gradescope_zip
-from autograder.lms.gradescope_results import gradescope_results
-from autograder.results import SpeedResult, Verdict, to_json
+from autograder.lms.gradescope import gradescope_results, gradescope_zip
+from autograder.results import SpeedResult, Verdict, from_json, to_json
 from tests.classroom import STOCK
 from tests.course.classroom import LAB, graded, inconclusive, opened, refused
 
@@ -24,9 +23,9 @@ def make_zip(path, tmp_path):
 
     def make(private=tmp_path / "solutions" / LAB, **options):
         folder, package = replace(STOCK[LAB], private=private), {"pyproject.toml": b""}
-        with opened(path) as course:
+        with opened(path) as session:
             return zipfile.ZipFile(
-                gradescope_zip(course, folder, package, tmp_path / "out.zip", **options)
+                gradescope_zip(session.course, folder, package, tmp_path / "out.zip", **options)
             )
 
     return make
@@ -38,7 +37,6 @@ def test_the_zip_holds_one_assignment_and_runs_contained_unless_told_otherwise(m
             "setup.sh",
             "run_autograder",
             "course.toml",
-            "assignments.json",
             "package/pyproject.toml",
             f"solutions/{LAB}/{LAB}.py",
         ]
@@ -84,3 +82,12 @@ def test_a_fault_of_the_grader_gives_no_score():
     assert "score" not in gradescope_results(replace(inconclusive("ada"), tasks=()))
     assert "provisional" in gradescope_results(inconclusive("ada"))["output"]
     assert gradescope_results(refused("ada"))["output"] == "It is empty."
+
+
+def test_an_unread_answer_leaves_gradescopes_score_as_it_is(term):
+    term.write("course/course.toml", '[assignments.week-1]\ndue = "2020-10-02 12:00 UTC"')
+    source = term.download("a", {"ann/week-1/a.ipynb": term.notebook(why="Because.")})
+    (result,) = from_json(json.loads(term.grade(source, "--json").stdout))
+    results = gradescope_results(result)
+    assert (result.status, results["extra_data"]["status"]) == ("needs_review", "graded")
+    assert results["score"] == 10 and "provisional" not in results["output"]

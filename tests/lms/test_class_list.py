@@ -1,7 +1,7 @@
 import pytest
 
 from autograder.errors import InputError
-from autograder.lms.class_list import enrol, read_roster
+from autograder.lms.rosters import enrol, read_roster
 from autograder.workflows.session import open_course
 
 CANVAS = """\
@@ -113,11 +113,14 @@ def test_enrolling_again_blanks_nothing(term):
     assert (row["name"], row["email"]) == ("Zoë One", "one@example.org")
 
 
-def test_a_name_from_moodle_is_claimed_only_by_the_one_person_who_has_it(term):
-    files = {
-        f"{who}_assignsubmission_file/a.ipynb": term.notebook()
-        for who in ("Zoë One_7", "Student Two_8")
-    }
-    term.grade(term.download("first", files))
-    text = "id,name\none,Zoë One\ntwo,Student Two\nother,Student Two\n"
-    assert enrolled(term, text) == ["zoe-one_7", "two", "other"]
+def test_a_name_alone_gives_nobody_another_students_work(term):
+    term.grade(term.download("a", {"Zoë One_7_assignsubmission_file/a.ipynb": term.notebook()}))
+    assert enrolled(term, "id,name\none,Zoë One\n") == ["one"]
+    assert enrolled(term, WORKSHEET) == ["zoe-one_7", "two@example.org"]
+
+
+def test_canvas_roster_report_gives_the_number_in_the_downloads(tmp_path):
+    row = "Zoë One,101,0071,one@example.org,{}\n"
+    header = "Student Name,Student ID,Student SIS ID,Email,Section Name\n"
+    (member,) = read(tmp_path, header + row.format("A") + row.format("B"))
+    assert (member.name, member.lms_user_id) == ("Zoë One", "101")

@@ -1,10 +1,11 @@
 import csv
+import re
 import shutil
 
 import pytest
 
 from autograder.errors import InputError
-from autograder.lms.spreadsheet import as_csv
+from autograder.pages.spreadsheet import as_csv
 from tests.course.classroom import LAB, build, export, graded, inconclusive, refused, rows
 
 COLUMN = "Lab 3: Train on batch (77)"
@@ -35,7 +36,7 @@ Teilnehmer/in102;Student Two;two@example.org;Abgegeben;;100,00;-
 
 
 @pytest.fixture(scope="module")
-def graded_course(_empty_course, tmp_path_factory):
+def _graded_once(_empty_course, tmp_path_factory):
     return build(
         shutil.copytree(_empty_course, tmp_path_factory.mktemp("graded") / "course"),
         graded("onezoe", lms_id="101", name="Zoe One"),
@@ -45,6 +46,11 @@ def graded_course(_empty_course, tmp_path_factory):
         graded("left", lms_id="999", name="Student Five"),
         graded("=cmd", name="@SUM(A1);=1\x1b[2J"),
     )
+
+
+@pytest.fixture
+def graded_course(_graded_once, tmp_path):
+    return shutil.copytree(_graded_once, tmp_path / "graded")
 
 
 @pytest.fixture
@@ -78,7 +84,7 @@ def test_canvas_gets_its_own_file_back_with_one_column_filled(fill):
     assert exported.text == expected.replace("    Points", "Points")
     assert [line.split()[0] for line in exported.unmatched] == ["=cmd", "left"]
     assert [line.split()[0] for line in exported.held_back] == ["fourstudent", "threestudent"]
-    assert exported.not_submitted == (f"Five, Student ({LAB})",)
+    assert exported.not_submitted == [f"Student Five ({LAB})"]
     assert any("keeps the 5.00" in line for line in exported.warnings)
 
 
@@ -99,9 +105,9 @@ def test_a_column_is_never_guessed(fill):
     renamed = CANVAS.replace(COLUMN, "Homework (77)")
     with pytest.raises(InputError, match=r"no column for .* Quiz \(70\), Homework \(77\)\.$"):
         fill("canvas", renamed)
-    assert column(fill("canvas", renamed, column="homework"), "ID", "Homework (77)")["101"] == "10"
     with pytest.raises(InputError, match="unclear which column"):
         fill("canvas", CANVAS.replace("Quiz", "Quiz 3: train on batch"))
+    assert column(fill("canvas", renamed, column="homework"), "ID", "Homework (77)")["101"] == "10"
 
 
 def test_two_submissions_for_one_row_fill_in_neither(fill):
@@ -112,8 +118,8 @@ def test_two_submissions_for_one_row_fill_in_neither(fill):
 
 def test_a_roster_links_students_to_rows_and_lists_the_absent(fill, graded_course, tmp_path):
     roster = tmp_path / "roster.csv"
-    roster.write_text("ID;Last Name;First Name;lms_user_id\n=CMD;Five;Student;75\nsix;Six;S;\n")
-    assert column(fill("canvas", CANVAS, roster=roster), "ID", COLUMN)["105"] == "10"
+    roster.write_text("ID;Last Name;First Name;lms_user_id\nTWO;Five;Student;105\nsix;Six;S;\n")
+    assert column(fill("canvas", CANVAS, roster=roster), "ID", COLUMN)["105"] == "6.5"
     absent = rows(export(graded_course, "csv", roster=roster).text)["six"]
     assert (absent["name"], absent["status"], absent["score"]) == ("S Six", "not_submitted", "")
 
@@ -121,7 +127,8 @@ def test_a_roster_links_students_to_rows_and_lists_the_absent(fill, graded_cours
 def test_moodle_gets_its_own_worksheet_back(fill):
     exported = fill("moodle", MOODLE)
     expected = MOODLE.replace("Submitted,,", "Submitted,10,", 1)
-    assert exported.text == expected.replace("Submitted,,", "Submitted,6.5,", 1)
+    undated = re.sub(r"[\d-]+ [\d:]+ UTC", "-", exported.text)
+    assert undated == expected.replace("Submitted,,", "Submitted,6.5,", 1)
 
 
 def test_the_order_of_a_worksheets_columns_does_not_matter(fill):
@@ -141,12 +148,11 @@ def test_another_assignments_worksheet_gives_nobody_a_classmates_score(fill):
     assert any("another assignment's worksheet" in line for line in exported.unmatched)
 
 
-def test_without_a_template_the_downloads_ids_are_used(graded_course):
-    canvas, moodle = (export(graded_course, format) for format in ("canvas", "moodle"))
-    assert canvas.text.startswith(f"Student,ID,SIS User ID,SIS Login ID,Section,{LAB}\nPoints")
-    assert (canvas.scores, column(canvas, "ID", LAB)["101"]) == (4, "10")
-    assert column(moodle, "Identifier", "Grade")["Participant 101"] == "10"
-    assert [line.split()[0] for line in moodle.unmatched] == ["=cmd", "two"]
+def test_without_a_template_only_known_participants_get_a_row(graded_course, fill):
+    fill("moodle", MOODLE)
+    exported = export(graded_course, "moodle")
+    assert column(exported, "Identifier", "Grade")["Participant 101"] == "10"
+    assert [line.split()[0] for line in exported.unmatched] == ["=cmd", "left", "two"]
 
 
 @pytest.mark.parametrize(
