@@ -5,6 +5,7 @@ import math
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -33,9 +34,13 @@ def explain(
     budget: Annotated[
         float | None, Option(metavar="SECONDS", help="The time to spend on measuring (25).")
     ] = None,
+    allow_writes: Annotated[
+        bool, Option("--allow-writes", help="Let the script really change and delete files.")
+    ] = False,
 ) -> None:
     """Run a script up to its first fit, say why that training is slow, and stop.
 
+    The script changes no existing file.
     These options go before the script's name. All that follows the name is passed to the script.
     """
     _check_script(Path(script))
@@ -44,9 +49,17 @@ def explain(
     files = [Path(script).resolve(), *(file.resolve() for file in (html_file, json_file) if file)]
     if len(set(files)) < len(files):
         raise InputError("The script, --html and --json must each name a different file.")
-    request = {"budget": budget, "html_file": _output(html_file), "json_file": _output(json_file)}
-    command = [*_RUNNER, json.dumps(request), script, *(arguments or ())]
-    status = subprocess.call(command)
+    reports = {kind: file for kind, file in (("json", json_file), ("html", html_file)) if file}
+    for file in reports.values():
+        _check_writable(file)
+    with tempfile.TemporaryDirectory(prefix="explain-", ignore_cleanup_errors=True) as folder:
+        scratch = Path(folder).resolve()
+        request = {"budget": budget, "scratch": str(scratch), "allow_writes": allow_writes}
+        status = subprocess.call([*_RUNNER, json.dumps(request), script, *(arguments or ())])
+        for kind, file in reports.items():
+            if (scratch / f"report.{kind}").exists():
+                file.write_bytes((scratch / f"report.{kind}").read_bytes())
+                say(f"Wrote {file}.")
     if status < 0:
         say(f"Error: {script} was ended by signal {-status}. It may have run out of memory.")
     raise Exit(128 - status if status < 0 else status)
@@ -63,10 +76,8 @@ def _check_script(script: Path) -> None:
         )
 
 
-def _output(file: Path | None) -> str | None:
-    """Its absolute path, once it is known that it can be written. The file is left as it was."""
-    if file is None:
-        return None
+def _check_writable(file: Path) -> None:
+    """Raise InputError unless the file can be written. It is left as it was."""
     is_new = not os.path.lexists(file)
     try:
         file.open("ab").close()
@@ -74,4 +85,3 @@ def _output(file: Path | None) -> str | None:
         raise InputError(f"{file} cannot be written: {error.strerror}.") from None
     if is_new:
         file.unlink()
-    return str(file.absolute())

@@ -19,7 +19,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 from unittest.mock import patch
 
 from autograder.frameworks.tensorflow_internals import MODULES
@@ -29,6 +29,7 @@ _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_TRUNC
 _FILE_EVENTS = {
     "os.remove": (0,), "os.rmdir": (0,), "os.truncate": (0,), "os.rename": (0, 1),
     "os.link": (1,), "os.symlink": (1,), "shutil.rmtree": (0,), "sqlite3.connect": (0,),
+    "os.chmod": (0,), "os.chown": (0,),
 }  # fmt: skip
 _TF_FILE_FUNCTIONS = {
     "WritableFile": (0,), "WriteStringToFile": (0,), "DeleteFile": (0,), "RenameFile": (0, 1),
@@ -66,19 +67,34 @@ _armed = _Armed()
 
 
 class FileGuard:
-    def __init__(self, scratch: Path, longest_call: float) -> None:
+    def __init__(self, scratch: Path, longest_call: float = math.inf) -> None:
         self.scratch = scratch
         self.deadline = math.inf
         self._longest_call = longest_call
+        self.file_events = dict(_FILE_EVENTS)
+        self.writing_ops: tuple[str, ...] = _TF_WRITING_OPS
         self._own = [scratch]
         self._stand_ins: dict[Path, Path] = {}
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> None:
+        outer = _armed.guard
         _armed.guard, self.deadline = self, time.perf_counter() + self._longest_call
         try:
             function(*arguments)
         finally:
-            _armed.guard = None
+            _armed.guard = outer
+
+    def refuse(self, action: str) -> NoReturn:
+        raise BlockedAction(action)
+
+    def escape(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Refuse an audit event that starts something which could change files unseen."""
+        if event in _ESCAPES:
+            self.refuse(_ESCAPES[event])
+
+    def adopt(self, target: Any) -> None:
+        """Let the guarded code do as it likes with a path that is new."""
+        self._own.append(Path(os.fsdecode(target)).resolve())
 
     def owns(self, target: Any) -> bool:
         path = _resolved(target)
@@ -96,9 +112,9 @@ class FileGuard:
             and path.parent == self.scratch.parent
             and path.name.startswith(("tmp", "__autograph"))
         ):
-            self._own.append(path)
+            self.adopt(path)
             return
-        raise BlockedAction(f"change {os.fsdecode(target)}")
+        self.refuse(f"change {os.fsdecode(target)}")
 
     def stand_in(self, target: Any, mode: str) -> Any:
         """Say where to open `target` instead. A file that was written is read back from there."""
@@ -146,6 +162,14 @@ def guarding(longest_call: float = math.inf) -> Iterator[FileGuard]:
         yield FileGuard(Path(scratch).resolve(), longest_call)
 
 
+def arm_everywhere(guard: FileGuard) -> None:
+    """Guard all threads until the process ends. The caller adds `native_guards` as they load."""
+    _listen()
+    _Armed.guard = guard
+    for owner in (builtins, io):
+        patch.object(owner, "open", _redirected_open(owner.open)).start()
+
+
 def native_guards(package: str) -> Iterator[AbstractContextManager[object]]:
     """Yield the patches that put one of the `NATIVE_WRITERS`, once imported, under the guard."""
     module = sys.modules[package]
@@ -179,15 +203,14 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     guard = _armed.guard
     if guard is None:
         return
-    if event in _ESCAPES:
-        raise BlockedAction(_ESCAPES[event])
+    guard.escape(event, arguments)
     if event == "open" and arguments[2] & _WRITE_FLAGS and not os.path.isdir(arguments[0]):
         guard.check(arguments[0], creates=bool(arguments[2] & os.O_EXCL))
     elif event == "os.mkdir" and not os.path.isdir(arguments[0]):
         guard.check(arguments[0], creates=True)
     elif event in ("os.remove", "os.rmdir") and arguments[1] not in (None, -1):
         return  # Relative to an open folder: inside `shutil.rmtree`, whose root has been checked.
-    for position in _FILE_EVENTS.get(event, ()):
+    for position in guard.file_events.get(event, ()):
         guard.check(arguments[position])
 
 
@@ -233,8 +256,8 @@ def _checked_op(execute: Callable[..., Any], name_position: int) -> Callable[...
     def checked(*arguments: Any) -> Any:
         if _armed.guard is not None:
             name = os.fsdecode(arguments[name_position])
-            if name.startswith(_TF_WRITING_OPS):
-                raise BlockedAction(f"write a file with TensorFlow's {name}")
+            if name.startswith(_armed.guard.writing_ops):
+                _armed.guard.refuse(f"write a file with TensorFlow's {name}")
             # Not inside a destructor, which runs an op whose error would be lost.
             if time.perf_counter() > _armed.guard.deadline and not name.startswith("De"):
                 raise CallbackTooSlow

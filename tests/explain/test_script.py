@@ -152,7 +152,7 @@ def test_the_first_fit_is_explained_and_what_follows_does_not_run():
     assert report["findings"][0]["cause"] in result.stdout
     assert " ".join(report["summary"].split()[:4]) in result.stdout
     assert "Regression has a fit of its own" in result.stderr
-    assert [file.name for file in Path("run").iterdir()] == ["log.txt"]
+    assert not list(Path().glob("run/*.keras"))
     page = Path("report.html").read_text(encoding="utf-8")
     assert page.startswith("<!doctype html>")
     assert "a&amp;b.py</title>" in page
