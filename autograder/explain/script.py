@@ -177,15 +177,27 @@ def _stop(status: int, message: str) -> NoReturn:
         os._exit(status)
 
 
+def _likely_fix(error: BaseException, request: ScriptRequest) -> str:
+    missing = error.name if isinstance(error, ModuleNotFoundError) else None
+    if missing == "keras":
+        return " Keras is not installed. Run `pip install keras`."
+    if missing in ("tensorflow", "jax", "torch"):
+        return (
+            f" {missing} is not installed. Install it, or if only Keras asked for it, set "
+            "KERAS_BACKEND to the backend that you have."
+        )
+    if not request.allow_writes and getattr(error, "errno", None) in _REFUSED_WRITES:
+        return " If it could not write a file that it needs, pass --allow-writes."
+    return ""
+
+
 def run(request: ScriptRequest, arguments: list[str]) -> None:
     script = request.script
     actions: dict[str, Callable[[ModuleType], None]]
     actions = dict.fromkeys(("keras", "tf_keras"), partial(_catch_fit, request))
-    advice = ""
-    if not request.allow_writes:
-        advice = " If it could not write a file that it needs, pass --allow-writes."
-        if not shield.protect(Path(request.scratch), partial(_stop_before, script)):
-            actions |= dict.fromkeys(NATIVE_WRITERS, _guard_native_writes)
+    stop = partial(_stop_before, script)
+    if not request.allow_writes and not shield.protect(Path(request.scratch), stop):
+        actions |= dict.fromkeys(NATIVE_WRITERS, _guard_native_writes)
     main = sys.modules["__main__"] = ModuleType("__main__")
     main.__file__ = os.path.abspath(script)
     sys.argv = [script, *arguments]
@@ -206,7 +218,7 @@ def run(request: ScriptRequest, arguments: list[str]) -> None:
         if stop.code:
             ending = 1, f"Error: {script} exited before its first fit, with {stop.code!r}."
     except BaseException as error:
-        hint = advice if getattr(error, "errno", None) in _REFUSED_WRITES else ""
+        hint = _likely_fix(error, request)
         own_frames = error.__traceback__ and error.__traceback__.tb_next
         traceback.print_exception(error.with_traceback(own_frames))
         ending = 1, f"Error: {script} failed before its first fit, as shown above.{hint}"

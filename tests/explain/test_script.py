@@ -49,6 +49,7 @@ def test_the_script_sees_what_python_would_show_it():
         ("raise SystemExit('no data')", 1, ["exited before its first fit", "no data"]),
         ("rate = 1\nrate / 0", 1, ["line 2", "ZeroDivisionError", "failed before its first fit"]),
         ("def train(:", 1, ["SyntaxError", "failed before its first fit"]),
+        ("raise ModuleNotFoundError(name='jax')", 1, ["jax is not installed", "KERAS_BACKEND"]),
         ("raise KeyboardInterrupt", 130, ["Interrupted"]),
         ("import os; os.kill(os.getpid(), 9)", 137, ["ended by signal 9"]),
     ],
