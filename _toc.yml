@@ -6,7 +6,6 @@ parts:
       - file: book/symptoms
       - file: book/cheat-sheet
       - file: docs/explain-fit
-      - file: docs/profile-step
   - caption: What Keras does
     numbered: 1
     chapters:
