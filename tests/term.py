@@ -17,6 +17,7 @@ from autograder.tasks import scoring
 from autograder.tasks.catalog import Catalog
 from autograder.tasks.plans import plan_assignment
 from autograder.tasks.samples import answered
+from autograder.workflows.session import open_course
 from tests.classroom import call
 
 ASSIGNMENT = """
@@ -144,6 +145,11 @@ class Term:
             self.write(f"{name}/{file}", content)
         return name
 
+    def dated(self, name, student, time, notebook):
+        """A download in nbgrader's layout, with one attempt at week 1."""
+        self.download(f"{name}/{student}/week-1", {"w.ipynb": notebook, "timestamp.txt": time})
+        return name
+
     def zipped(self, name, files):
         shutil.make_archive(self.root / name, "zip", self.root / self.download(name, files))
         return f"{name}.zip"
@@ -175,12 +181,16 @@ class Term:
                 book.find_comment(*where).manual_comment = comment
             book.db.commit()
 
+    def session(self):
+        """The course, open as the server has it."""
+        return open_course(self.course, self.root / "solutions")
+
     def page(self, student, week=1):
         return (self.course / "reports" / f"week-{week}" / f"{student}.html").read_text()
 
     def shown(self, student, week=1):
         """The score on the student's page, in the class report, and in the stored result."""
-        own = re.search(r'class="score">([\d.]+) of', self.page(student, week))
+        own = re.search(r'class="score">([\d.]+) of [\d.]+ points<', self.page(student, week))
         report = (self.course / "reports" / "class.html").read_text()
         row = rf'week-{week}/{student}.html">[^\n]*?<td class="number">([\d.]*)</td>'
         stored = (self.course / "results" / f"week-{week}" / f"{student}.json").read_text()

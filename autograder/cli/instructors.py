@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 
 def _progress(final: "Final", number: int, total: int, unchanged: bool) -> None:
-    outcome = final.status.replace("_", " ") if final.score is None else f"{final.score:g} points"
+    from autograder.pages.wording import state
+
+    outcome = state(final) if final.score is None else f"{final.score:g} points"
     who = " ".join(f"{final.student} {final.assignment}".split())
     say(f"[{number}/{total}] {who}: {outcome}{' (unchanged)' if unchanged else ''}")
 

@@ -8,7 +8,9 @@ import itertools
 import os
 import shutil
 import signal
+import sqlite3
 import sys
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import Engine, event
@@ -23,7 +25,7 @@ def grade(course):
 
 
 def die_at(point):
-    """Counts each change to a file, and each statement that changes the gradebook."""
+    """Counts each change to a file, and each statement that changes a database."""
     steps = itertools.count()
 
     def step(*_):
@@ -40,6 +42,13 @@ def die_at(point):
         if statement.lstrip().startswith(("INSERT", "UPDATE", "DELETE", "CREATE TABLE grade")):
             step()
 
+    def before_commit(connect, *arguments, **options):
+        connection = connect(*arguments, **options)
+        if "record.db" in str(arguments[0]):
+            connection.set_trace_callback(lambda sql: sql.startswith("INSERT") and step())
+        return connection
+
+    sqlite3.connect = partial(before_commit, sqlite3.connect)
     sys.addaudithook(on_file)
     event.listen(Engine, "after_cursor_execute", on_statement)
     event.listen(Engine, "commit", step)

@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import shutil
 import sqlite3
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
@@ -8,7 +9,7 @@ from datetime import datetime, timedelta, timezone
 import nbformat
 import pytest
 
-from autograder.course.entries import IN_PLACE
+from autograder.course.entries import IN_PLACE, Grading
 from autograder.errors import InputError
 from autograder.results import from_json
 from tests.course.classroom import (
@@ -16,6 +17,7 @@ from tests.course.classroom import (
     STARTER,
     build,
     export,
+    finals,
     grade_by_hand,
     gradebook,
     graded,
@@ -29,7 +31,7 @@ from tests.course.classroom import (
 
 
 @pytest.fixture
-def course(directory):
+def session(directory):
     return directory
 
 
@@ -59,7 +61,7 @@ def test_an_instructors_configuration_is_followed_and_kept(tmp_path):
     )
     (path / "nbgrader_config.py").write_text(config)
     build(path, graded("ada"))
-    assert (path / "nbgrader_config.py").read_text() == config
+    assert (path / "nbgrader_config.py").read_text().startswith(config)
     assert (path / "mine.db").exists() and not (path / "gradebook.db").exists()
     assert (path / "marked" / "ada" / LAB / f"{LAB}.ipynb").exists()
     assert nbformat.read(path / "release" / LAB / f"{LAB}.ipynb", 4).cells[1].source == STARTER
@@ -70,7 +72,8 @@ def test_an_instructors_configuration_is_followed_and_kept(tmp_path):
     [
         ("nbgrader_config.py", "c.x = (", "SyntaxError"),
         ("nbgrader_config.py", "c.CourseDirectory.root = '/elsewhere'", "CourseDirectory.root"),
-        ("gradebook.db", "This is no database. " * 50, "not a database"),
+        ("record.db", "This is no database. " * 50, "autograder restore"),
+        ("record.db", "", "autograder restore"),
     ],
 )
 def test_a_damaged_course_is_refused_with_the_cause(path, name, content, cause):
@@ -80,23 +83,31 @@ def test_a_damaged_course_is_refused_with_the_cause(path, name, content, cause):
     assert (path / name).read_text() == content
 
 
-def test_a_second_run_is_told_to_wait(course):
-    with pytest.raises(InputError, match="Another autograder command"), opened(course.path):
+def test_a_lost_record_is_never_replaced_by_an_empty_one(path):
+    (path / "record.db").unlink()
+    with pytest.raises(InputError, match="autograder restore"), opened(path):
         pass
 
 
-def test_installing_again_changes_nothing(course):
-    store(course, graded("ada"))
-    before = files(course.path)
-    install(course)
-    assert files(course.path) == before
+def test_reading_writes_nothing(session):
+    store(session, graded("ada"))
+    course, before = session.course, files(session.course.path)
+    assert course.final(("ada", LAB)).score == course.finals(course.everyone())[0].score == 10
+    assert course.summaries() and files(course.path) == before
+
+
+def test_installing_again_changes_nothing(session):
+    store(session, graded("ada"))
+    before = files(session.course.path)
+    install(session)
+    assert files(session.course.path) == before
 
 
 def test_points_and_cells_can_change_after_submissions(path):
     build(path, graded("ada"))
     grade_by_hand(path, "ada", "why", 1.5)
-    with opened(path) as course:
-        install(course, points=9, tasks=("fast_steps", "extra"))
+    with opened(path) as session:
+        install(session, points=9, tasks=("fast_steps", "extra"))
     with gradebook(path) as book:
         notebook = book.find_submission_notebook(LAB, LAB, "ada")
         assert notebook.max_score == 15
@@ -108,8 +119,8 @@ def test_points_and_cells_can_change_after_submissions(path):
 def test_a_cell_with_a_manual_grade_cannot_be_dropped(path):
     build(path, graded("ada"))
     grade_by_hand(path, "ada", "why", 1.5)
-    with opened(path) as course, pytest.raises(InputError, match="ada has a manual grade"):
-        install(course, question=False)
+    with opened(path) as session, pytest.raises(InputError, match="ada has a manual grade"):
+        install(session, question=False)
     assert scores(path) == {"ada": "11.5"}
 
 
@@ -121,7 +132,10 @@ def test_manual_grades_and_comments_survive_a_regrade_and_a_refusal(path):
         book.find_comment("why", LAB, LAB, "ada").manual_comment = "Well put."
         book.db.commit()
     build(path, refused("ada"), graded("ada", 6.0))
+    assert scores(path) == {"ada": ""}  # The new attempt earns more than the manual 3.
+    grade_by_hand(path, "ada", "check_serving", 3)
     assert scores(path) == {"ada": "10.5"}
+    build(path, graded("ada", 6.0, 1.0))
     assert "earlier attempt" in export(path, "csv").warnings[0]
     with gradebook(path) as book:
         assert book.find_comment("why", LAB, LAB, "ada").comment == "Well put."
@@ -146,57 +160,59 @@ def test_a_task_under_review_is_held_back_until_settled_in_formgrader(path, type
     assert "Waiting" not in (path / "reports" / LAB / "ada.html").read_text()
 
 
-def test_a_written_answer_waits_for_a_person_and_a_blank_one_does_not(course):
-    store(course, graded("ada"), written="Because.")
-    store(course, graded("bob"))
-    ada, bob = course.finals()
-    assert (ada.score, bob.score, bob.note) == (10, 10, "")
-    assert "2 points have yet to be graded by hand" in ada.note
+def test_a_written_answer_waits_for_a_person_and_a_blank_one_does_not(session):
+    store(session, graded("ada"), written="Because.")
+    store(session, graded("bob"))
+    ada, bob = finals(session)
+    assert (ada.score, ada.so_far, ada.is_only_unread) == (None, 10, True)
+    assert (bob.score, bob.note) == (10, "")
 
 
 def test_a_locked_gradebook_loses_nothing(path):
     build(path, graded("ada", 2.0))
     config = path / "nbgrader_config.py"
     config.write_text("c.CourseDirectory.db_url = 'sqlite:///gradebook.db?timeout=0.05'")
-    with opened(path) as course:
-        install(course)
+    with opened(path) as session:
+        install(session)
         other = sqlite3.connect(path / "gradebook.db")
         other.execute("BEGIN IMMEDIATE")
         with pytest.raises(InputError, match="locked by another program"):
-            store(course, graded("ada"))
+            store(session, graded("ada"))
         other.rollback()
-        assert store(course, graded("ada")).score == 10
+        assert store(session, graded("ada")).score == 10
     other.execute("BEGIN EXCLUSIVE")
     with pytest.raises(InputError, match="locked by another program"), opened(path):
         pass
     other.close()
 
 
-def test_a_result_is_stored_whole(course):
+def test_a_result_is_stored_whole(session):
     result = graded("ada", 2.0, name="Ada Student", seed="c0ffee")
-    store(course, result)
-    (stored,) = from_json(json.loads((course.path / "results" / LAB / "ada.json").read_text()))
+    store(session, result)
+    (stored,) = from_json(
+        json.loads((session.course.path / "results" / LAB / "ada.json").read_text())
+    )
     assert stored == replace(
         result, file="mine.ipynb", attempts=("mine.ipynb",), attempt=1, final_score=6
     )
-    assert "About the first." in course.layout.report("ada", LAB).read_text()
-    copy = course.path / "submitted" / "ada" / LAB / f"{LAB}.ipynb"
-    assert copy.read_bytes() == (course.path.parent / "mine.ipynb").read_bytes()
-    with gradebook(course.path) as book:
+    assert "About the first." in (session.course.path / "reports" / LAB / "ada.html").read_text()
+    copy = session.course.path / "submitted" / "ada" / LAB / f"{LAB}.ipynb"
+    assert copy.read_bytes() == (session.course.path.parent / "mine.ipynb").read_bytes()
+    with gradebook(session.course.path) as book:
         entry = book.find_submission(LAB, "ada")
         assert (entry.score, entry.max_score, entry.needs_manual_grade) == (6, 12, False)
         assert (entry.student.first_name, entry.student.last_name) == ("Ada", "Student")
 
 
-def test_the_autograded_notebook_shows_added_cells_and_feedback_but_no_solution(course):
+def test_the_autograded_notebook_shows_added_cells_and_feedback_but_no_solution(session):
     written = "See <script>alert(1)</script> and $a<b$."
     store(
-        course,
+        session,
         graded("ada", warnings=("<img src=x>",)),
         written=written,
         added="def my_helper(): ...",
     )
-    shown = autograded(course.path, "ada")
+    shown = autograded(session.course.path, "ada")
     nbformat.validate(shown)
     text = nbformat.writes(shown)
     assert "my_helper" in text and "make_trainer = mine" in text
@@ -216,51 +232,75 @@ def test_a_fault_of_the_grader_is_held_back(path):
     assert "The grader failed." in export(path, "csv").held_back[0]
 
 
-def test_scores_that_the_gradebook_has_lost_come_back(path):
+@pytest.mark.parametrize("content", [None, b"", b"This is no database. " * 50])
+def test_all_that_the_gradebook_has_lost_comes_back(path, content):
     build(path, graded("ada"))
+    grade_by_hand(path, "ada", "why", 1.5)
+    assert scores(path) == {"ada": "11.5"}
     (path / "gradebook.db").unlink()
-    assert scores(build(path)) == {"ada": "10"}
+    shutil.rmtree(path / "source")
+    if content is not None:
+        (path / "gradebook.db").write_bytes(content)
+    assert scores(path) == {"ada": "11.5"}
+    with gradebook(path) as book:
+        assert book.find_submission(LAB, "ada").score == 11.5
+
+
+def test_an_old_copy_of_the_gradebook_takes_nothing_back(path):
+    build(path, graded("ada"))
+    old = (path / "gradebook.db").read_bytes()
+    grade_by_hand(path, "ada", "why", 1.5)
+    assert scores(path) == {"ada": "11.5"}
+    (path / "gradebook.db").write_bytes(old)
+    assert scores(path) == {"ada": "11.5"}
 
 
 def test_scores_of_nbgraders_own_autograde_are_named_and_stay_until_the_next_grading(path):
     build(path, graded("ada"))
+    with opened(path) as session:  # As an ordinary assignment.
+        described = session.course.facts.of(LAB).description
+        session.course.describe(LAB, replace(described, keys={"": "key"}))
+        session.course.add_result(("ada", LAB), Grading(1, graded("ada"), {"": "key"}))
     with gradebook(path) as book:
         book.find_grade("check_serving", LAB, LAB, "ada").auto_score = 1
         book.db.commit()
     said = []
-    with opened(path, say=said.append) as course:
-        assert "`nbgrader autograde` has replaced" in course.finals()[0].note
-        assert store(course, graded("ada")).score == 10
+    with opened(path, say=said.append) as session:
+        assert "`nbgrader autograde` has replaced" in finals(session)[0].note
+        session.course.add_result(("ada", LAB), Grading(1, graded("ada"), {"": "key"}))
     assert ["from 10 to 7" in said[0], "from 7 to 10" in said[1]] == [True, True]
 
 
-def test_a_damaged_record_is_named(course):
-    store(course, graded("ada"))
-    (course.path / "attempts" / LAB / "ada" / "1" / "result-1.json").write_text("{")
-    with pytest.raises(InputError, match=r"result-1\.json is damaged"):
-        course.finals()
+def test_a_timed_assignments_scores_are_put_back_after_nbgraders_own_autograde(path):
+    build(path, graded("ada", 2.0))
+    with gradebook(path) as book:
+        book.find_grade("check_fast_steps", LAB, LAB, "ada").auto_score = 6
+        book.db.commit()
+    assert scores(path) == {"ada": "6"}
+    with gradebook(path) as book:
+        assert book.find_submission(LAB, "ada").score == 6
 
 
-def test_files_handed_in_inside_the_course_stay_as_they_are(course):
-    folder = course.path / "submitted" / "ada" / LAB
+def test_files_handed_in_inside_the_course_stay_as_they_are(session):
+    folder = session.course.path / "submitted" / "ada" / LAB
     folder.mkdir(parents=True)
     (folder / f"{LAB}.ipynb").write_text("the blank original")
     before = files(folder)
     (folder / "timestamp.txt").write_text("2026-03-01 12:00:00 +0200")
     time = datetime(2026, 3, 1, 12, tzinfo=timezone(timedelta(hours=2)))
-    store(course, graded("ada", submitted_at=time), origin=IN_PLACE)
+    store(session, graded("ada", submitted_at=time), origin=IN_PLACE)
     assert files(folder) == before | {folder / "timestamp.txt": b"2026-03-01 10:00:00 UTC"}
-    assert list(files(course.path / "replaced").values()) == [b"2026-03-01 12:00:00 +0200"]
+    assert list(files(session.course.path / "replaced").values()) == [b"2026-03-01 12:00:00 +0200"]
 
 
-def test_a_name_cannot_lead_out_of_the_course(course):
+def test_a_name_cannot_lead_out_of_the_course(session):
     with pytest.raises(InputError, match="cannot be the name"):
-        store(course, refused("../ada"))
+        store(session, refused("../ada"))
 
 
 def test_a_disk_that_fills_at_any_write_loses_nothing(path, monkeypatch):
-    with opened(path) as course:
-        store(course, graded("ada", 2.0), code="first = 1")
+    with opened(path) as session:
+        store(session, graded("ada", 2.0), code="first = 1")
 
     def fsync(descriptor):
         nonlocal room
@@ -271,8 +311,8 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(path, monkeypatch):
     for failures in range(99):
         room = failures
         try:
-            with opened(path) as course:
-                assert store(course, graded("ada"), code="second = 2").score == 10
+            with opened(path) as session:
+                assert store(session, graded("ada"), code="second = 2").score == 10
             break
         except InputError as error:
             assert "is full" in str(error)

@@ -4,14 +4,14 @@ import sys
 
 import pytest
 
-from tests.course.classroom import LAB, grade_by_hand, graded, install, opened, store
+from tests.course.classroom import LAB, finals, grade_by_hand, graded, install, opened, store
 from tests.course.interrupted import grade
 
 pytestmark = [pytest.mark.course, pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")]
 
 
 def scores(course):
-    return [standing.score for standing in course.finals()]
+    return [standing.score for standing in finals(course)]
 
 
 def killed_courses(request, start, folder, stride):

@@ -26,7 +26,12 @@ def test_each_started_day_costs_its_share(path):
 
 def test_the_penalty_follows_course_toml_and_manual_grades_without_a_regrade(path):
     build(path, late("ada", hours=50))
-    for text, expected in [(RULES, "7"), (RULES + EXTENSION, "9"), (RULES, "7"), ("", "10")]:
+    for text, expected in [
+        (RULES, "7"),
+        (RULES + EXTENSION, "9"),
+        (RULES, "7"),
+        ("# Nothing.", "10"),
+    ]:
         configure(path, text)
         assert scores(path) == {"ada": expected}
     configure(path, RULES)
@@ -38,18 +43,43 @@ def test_the_penalty_follows_course_toml_and_manual_grades_without_a_regrade(pat
         assert entry.score - entry.late_submission_penalty == pytest.approx(8.4)
 
 
-def test_a_late_mark_without_a_time_costs_one_day_unless_there_is_an_extension(path):
+@pytest.mark.parametrize(
+    ("due", "time", "score"),
+    [
+        ("2026-10-31 20:00", "2026-11-01T19:30-05:00", "9"),
+        ("2026-10-31 20:00", "2026-11-01T20:30-05:00", "8"),
+        ("2026-03-07 20:00", "2026-03-08T19:30-04:00", "9"),
+        ("2026-03-07 20:00", "2026-03-08T20:30-04:00", "8"),
+    ],
+)
+def test_days_are_counted_on_the_courses_clock(path, due, time, score):
+    rules = RULES.replace("2026-03-01 12:00 +02:00", due)
+    configure(path, f'time_zone = "America/New_York"\n{rules}')
+    build(path, graded("ada", submitted_at=datetime.fromisoformat(time)))
+    assert scores(path) == {"ada": score}
+
+
+def test_work_that_may_be_late_is_held_back_only_while_lateness_costs_something(path):
+    build(path, graded("ada", marked_late=True), graded("bob"), graded("cy", 0.0, 0.0))
+    build(path, late("dee", hours=30), graded("dee"))
+    assert scores(path) == {"ada": "10", "bob": "10", "cy": "0", "dee": "10"}
     configure(path, RULES + EXTENSION)
-    build(path, graded("ada", marked_late=True), graded("bob", marked_late=True))
-    assert scores(path) == {"ada": "10", "bob": "9"}
-    assert "how late is not known" in export(path, "csv").warnings[0]
+    assert scores(path) == {"ada": "", "bob": "", "cy": "0", "dee": ""}
+    assert "--times" in export(path, "csv").held_back[0]
 
 
-def test_a_resubmission_without_a_time_is_as_late_as_the_attempt_before(path):
+def test_work_that_the_course_had_before_the_due_date_needs_no_time(path):
+    configure(path, RULES.replace("2026-", "2999-"))
+    assert scores(build(path, graded("ada"))) == {"ada": "10"}
+
+
+def test_the_last_settings_stay_while_the_file_is_absent_or_empty(path):
     configure(path, RULES)
-    build(path, late("ada", hours=30), graded("ada"))
-    assert scores(path) == {"ada": "8"}
-    assert "has no time" in export(path, "csv").warnings[0]
+    build(path, late("ada", hours=1))
+    configure(path, "")
+    assert scores(path) == {"ada": "9"}
+    (path / "course.toml").unlink()
+    assert scores(path) == {"ada": "9"} and not (path / "course.toml").exists()
 
 
 def test_nbgraders_own_dates_extensions_and_penalty_count(path):

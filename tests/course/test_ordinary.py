@@ -1,7 +1,10 @@
 """Assignments with plain nbgrader test cells score as they do under stock nbgrader."""
 
 import json
+import re
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import nbformat
@@ -128,12 +131,62 @@ def one_test(*outputs):
     ],
 )
 def test_a_test_is_scored_as_nbgrader_does_and_stays_hidden(outputs, score, needs_review):
-    (task,), total, manual = score_ordinary({"own": one_test(*outputs)})
-    assert (task.score, task.needs_review, total, manual) == (score, needs_review, 2, 0)
+    (task,) = score_ordinary({"own": one_test(*outputs)})
+    assert (task.score, task.needs_review, task.max_score) == (score, needs_review, 2)
     assert task.correct == (score == 2)
-    assert "41" not in task.message + task.failure
+    assert not re.search("41|Error", task.message + task.failure)
 
 
 def test_tests_of_the_same_name_in_two_notebooks_stay_apart():
-    tasks, _, _ = score_ordinary({"a": one_test(), "b": one_test(error_output("KeyError"))})
+    tasks = score_ordinary({"a": one_test(), "b": one_test(error_output("KeyError"))})
     assert [(task.id, task.score) for task in tasks] == [("a/test", 2), ("b/test", 0)]
+
+
+def stock_course(term, language):
+    """One that only nbgrader has used, with an automatic 1 and a manual 0.5 for an answer."""
+    notebook = problem("p", "pass", "pass")
+    notebook.cells.append(
+        new_code_cell("", metadata=marks("why", grade=True, solution=True, points=1))
+    )
+    notebook.metadata.kernelspec.language = language
+    term.write("course/source/ps/p.ipynb", notebook)
+    notebook.cells[-1].source = "# Because."
+    term.write("course/submitted/ann/ps/p.ipynb", notebook)
+    with gradebook(term.course) as book:
+        book.add_assignment("ps")
+        book.add_notebook("p", "ps")
+        book.add_solution_cell("why", "p", "ps")
+        for cell in ("test_p", "why"):
+            book.add_grade_cell(cell, "p", "ps", max_score=1, cell_type="code")
+        book.add_student("ann", first_name="Ann", last_name="Lee, Jr.")
+        book.add_submission("ps", "ann")
+        book.find_grade("test_p", "p", "ps", "ann").auto_score = 1
+        book.find_grade("why", "p", "ps", "ann").manual_score = 0.5
+        book.db.commit()
+
+
+def tables(term):
+    with closing(sqlite3.connect(term.course / "gradebook.db")) as database:
+        return [line for line in database.iterdump() if "autograder_copied" not in line]
+
+
+def test_an_assignment_in_another_language_is_left_alone(term):
+    stock_course(term, "R")
+    before = tables(term)
+    assert "Skipped ps" in term.grade("course").stderr
+    assert ",graded,1.5," in term.run("export").stdout
+    assert tables(term) == before and not (term.course / "nbgrader_config.py").exists()
+
+
+def test_a_mark_from_stock_nbgrader_stays_when_the_same_work_is_graded_here(real_term):
+    stock_course(real_term, "python")
+    assert by_student(real_term.grade("course", "--json"))["ann"]["final_score"] == 1.5
+
+
+def test_the_users_own_nbgrader_configuration_is_followed(term, monkeypatch):
+    stock_course(term, "R")
+    (term.course / "gradebook.db").rename(term.course / "mine.db")
+    term.write("home/nbgrader_config.py", "c.CourseDirectory.db_url = 'sqlite:///mine.db'")
+    monkeypatch.setenv("JUPYTER_CONFIG_DIR", str(term.root / "home"))
+    term.grade("course")
+    assert ",graded,1.5," in term.run("export").stdout

@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import nbformat
+import pytest
 from nbformat.v4 import new_code_cell
 
 from tests.course.classroom import (
@@ -41,9 +43,12 @@ def nbgrader(path, *commands):
 
 
 def test_stock_commands_work_and_agree_with_ours(path):
-    (path / "course.toml").write_text(f'[assignments.{LAB}]\nlate_penalty_per_day = "50%"')
-    ada = graded("ada", 2.0, marked_late=True, name='=Doe, "Ada" <b>')
-    build(path, ada, inconclusive("bob"), graded("cy"), refused("cy"), graded("di"))
+    rules = 'due = "2026-03-01 12:00 UTC"\nlate_penalty_per_day = "50%"'
+    (path / "course.toml").write_text(f"[assignments.{LAB}]\n{rules}")
+    early, late = (datetime(2026, 3, day, tzinfo=UTC) for day in (1, 2))
+    ada = graded("ada", 2.0, submitted_at=late, name='=Doe, "Ada" <b>')
+    others = inconclusive("bob"), graded("cy"), refused("cy"), graded("di", submitted_at=early)
+    build(path, ada, *others)
     grade_by_hand(path, "ada", "why", 2)
     answer = "def f():\n    ### BEGIN SOLUTION\n    return 1\n    ### END SOLUTION"
     (path / "source" / "own").mkdir()
@@ -54,7 +59,6 @@ def test_stock_commands_work_and_agree_with_ours(path):
         path,
         f"GenerateAssignment {LAB} --force",
         "GenerateAssignment own",
-        f"Autograde {LAB} --student=ada",
         f"GenerateFeedback {LAB} --student=ada",
         f"Export --assignment={LAB}",
         "Export --exporter=nbgrader.plugins.CsvExportPlugin --to=plain.csv --assignment=" + LAB,
@@ -62,7 +66,7 @@ def test_stock_commands_work_and_agree_with_ours(path):
 
     assert nbformat.read(path / "release" / LAB / f"{LAB}.ipynb", 4).cells[1].source == STARTER
     assert "NotImplementedError" in (path / "release" / "own" / "own.ipynb").read_text()
-    assert "Skipping existing assignment" in log and "No score for bob" in log
+    assert "No score for bob" in log
     assert "About the first." in (path / "feedback" / "ada" / LAB / f"{LAB}.html").read_text()
     stock = rows((path / "grades.csv").read_text(), "student_id")
     plain = rows((path / "plain.csv").read_text(), "student_id")
@@ -71,3 +75,22 @@ def test_stock_commands_work_and_agree_with_ours(path):
     assert [row["score"] for row in ours.values()] == ["4", "", "", "10"]
     assert (stock["ada"], stock["di"]) == (plain["ada"], plain["di"])
     assert (stock["ada"]["last_name"], stock["ada"]["first_name"]) == ("Doe", "Ada b")
+
+
+@pytest.mark.course
+def test_formgraders_autograde_button_goes_through_the_contained_grader(term):
+    term.run("bundle", "--assignment", "week-1")
+    source, leak = term.course / "source/week-1/week-1.ipynb", term.root / "leak"
+    prying = f"open({str(leak)!r}, 'w').write(open({str(source)!r}).read())"
+    notebook = term.notebook()
+    notebook.cells.append(new_code_cell(prying))
+    term.write("course/submitted/ann/week-1/week-1.ipynb", notebook)
+    button = """
+from nbgrader.apps import NbGrader, NbGraderAPI
+app = NbGrader()
+app.load_config_file()
+outcome = NbGraderAPI(config=app.config).autograde("week-1", "ann")
+assert outcome["success"], outcome
+"""
+    subprocess.run([sys.executable, "-c", button], cwd=term.course, check=True)
+    assert term.scores() == {"ann": 10} and not leak.exists()

@@ -13,11 +13,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from unittest import mock
 
-from autograder.course.directory import Course
 from autograder.course.incoming import Incoming
 from autograder.submissions.finding import find_submissions
 from nbgrader.api import Gradebook
 
+from autograder.course.directory import Course
 from tests.term import Stated, Term
 
 SETTINGS = """\

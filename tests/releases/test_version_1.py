@@ -58,7 +58,7 @@ def test_a_course_opens_with_the_same_scores_and_is_not_regraded(old, jobs):
         "mine"
         in nbformat.read(old / "course/autograded/kim/ps/p.ipynb", 4).cells[1].outputs[0].text
     )
-    assert "plugins.Refresh" in (old / "course/nbgrader_config.py").read_text()
+    assert "plugins.ContainedAutograde" in (old / "course/nbgrader_config.py").read_text()
 
 
 def test_a_review_of_attempts_stays_as_it_was_and_can_be_settled(old, jobs):

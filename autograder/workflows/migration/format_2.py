@@ -203,7 +203,9 @@ class Reader:
             and not work.decisions
             and (lost := set(told["submissions"][0]["attempts"]) - files)
         ):
-            work.decisions.append(Damage(f"The attempt with {min(lost)} is missing.", holds=True))
+            work.decisions.append(
+                Damage(f"The attempt with {min(lost)} is missing.", holds=shown.held)
+            )
         decisions = _read(folder / "decisions.json", _StoredDecisions)
         if decisions is None and (folder / "decisions.json").exists():
             work.decisions.append(Damage(f"{folder}/decisions.json is damaged.", holds=True))
@@ -226,8 +228,9 @@ class Reader:
         number = int(folder.name)
         received = _read(folder / "attempt.json", Received)
         if received is None:
+            may_count = shown.held or shown.attempt in (0, number)
             work.decisions.append(
-                Damage(f"Attempt {number} is missing or damaged.", number, holds=True)
+                Damage(f"Attempt {number} is missing or damaged.", number, may_count)
             )
             return
         files = store.describe_files(folder / "files")

@@ -1,9 +1,11 @@
 """A result is redone when something that can change it has changed, and only then."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from autograder.notebooks.program import Cell
 from autograder.runners import grading as timed
 
 CODE, NOTEBOOK = "solutions/week-1/public/assignment.py", "solutions/week-1/week-1.py"
@@ -24,7 +26,6 @@ def regraded_after(term, *edits):
         (CODE, "Think again.", "Think again!"),
         (CODE, "The first", "The very first"),
         (CODE, "The value is wrong.", "That is not the value."),
-        (CODE, "It gave", "Yours is"),
         (CODE, "is_right", "objection"),
         (CODE, "RIGHT = 42", "# The answer.\nUNUSED = 1\n\n\nRIGHT = (42)"),
         (CODE, "def drive(answer, case):", 'def drive(answer: object, case):\n    """Words."""'),
@@ -49,6 +50,7 @@ def test_moving_code_to_another_file_or_folder_regrades_nothing(term):
     ("edit", "tasks"),
     [
         ((CODE, "RIGHT = 42", "RIGHT = 43"), ["first_1", "second_1"]),
+        ((CODE, "It gave", "Yours is"), ["first_1", "second_1"]),
         ((CODE, '"n": 2', '"n": 3'), ["second_1"]),
         ((CODE, "points=6", "points=7"), ["first_1"]),
         (("solutions/week-1/cases.toml", "977", "976"), ["first_1"]),
@@ -62,7 +64,7 @@ def test_moving_code_to_another_file_or_folder_regrades_nothing(term):
             ["second_1"],
         ),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_change_regrades_the_tasks_that_it_can_affect(term, edit, tasks):
     assert regraded_after(term, edit) == tasks
@@ -140,3 +142,49 @@ def test_a_report_says_when_there_were_no_hidden_cases(term):
     (term.root / "solutions/week-1/cases.toml").unlink()
     done = term.grade(term.download("in", {"ann.ipynb": term.notebook()}), "--json")
     assert "Only public cases were tried" in done.stdout
+
+
+def test_a_changed_task_holds_its_old_scores_back_until_they_are_graded_again(term):
+    term.grade(term.download("in", {"ann.ipynb": term.notebook()}))
+    term.edit(CODE, "points=6", "points=5")
+    term.run("bundle", "--assignment", "week-1")
+    assert term.scores() == {"ann": "needs_review"}
+
+
+FIRST, SECOND = "def first_1(n): return 3", "K = 1\ndef second_1(n): return 2"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "run"),
+    [
+        (f"# Another try.\n{FIRST}\n", f"{SECOND}  # Now?", []),
+        (f"{FIRST}\ndef unused(): pass\nluck = 7\nprint('again')", SECOND, []),
+        ("def first_1(n): return 4", SECOND, ["first_1"]),
+        (FIRST, f"{SECOND} + K", ["second_1"]),
+        (f"import os\n{FIRST}", SECOND, ["first_1", "second_1"]),
+        (FIRST, f"math.speed = 2\n{SECOND}", ["second_1"]),
+    ],
+    ids=["comments", "unused names", "one answer", "the other", "an import", "a later statement"],
+)
+def test_a_task_whose_code_is_unchanged_keeps_its_result(term, first, second, run):
+    term.grade(term.download("a", {"ann_1_500_w.ipynb": term.notebook(FIRST, SECOND)}))
+    term.runners.jobs.clear()
+    term.grade(term.download("b", {"ann_1_600_w.ipynb": term.notebook(first, second)}))
+    assert [plan.id for job in term.runners.jobs for plan in job.tasks] == run
+
+
+def test_an_undecided_task_runs_again_and_a_new_result_reaches_all_with_its_code(term, monkeypatch):
+    term.write("course/course.toml", 'counts = "best"')
+    submit, timings = term.runners.submit, iter([-1, 6, 2])
+
+    def timed(job, starting=None):
+        source = f"def first_1(n): return {next(timings)}\ndef second_1(n): return 0"
+        return submit(replace(job, program=replace(job.program, cells=(Cell(1, source),))))
+
+    monkeypatch.setattr(term.runners, "submit", timed)
+    for upload in (500, 600):
+        notebook = term.notebook(f"# Upload {upload}\n{FIRST}", 0)
+        term.grade(term.download(str(upload), {f"ann_1_{upload}_w.ipynb": notebook}))
+    assert term.scores() == {"ann_1": 6}
+    term.run("regrade", "ann_1")
+    assert term.scores() == {"ann_1": 2}

@@ -14,7 +14,7 @@ from autograder.pages.likeness.flags import find_flags
 from autograder.trees import files_in, read_files
 from autograder.workflows.session import open_course
 from tests.course.classroom import marks, notebook_of
-from tests.likeness.answers import DISGUISED, MEDIAN, PRIMES, SPREAD
+from tests.pages.likeness.answers import DISGUISED, MEDIAN, PRIMES, SPREAD
 
 
 def hand_in(term, student, *cells, day=None):

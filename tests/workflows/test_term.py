@@ -47,12 +47,14 @@ def test_a_term_ends_with_one_score_on_every_page(real_term):
         "dee_LATE_14_513_w.ipynb": term.notebook(),
     }
     said = term.grade(
-        term.zipped("monday", {"ann_11_501_w.ipynb": on_time["ann_11_501_w.ipynb"]} | late)
+        term.zipped("monday", {"ann_11_501_w.ipynb": on_time["ann_11_501_w.ipynb"]} | late),
+        "--times",
+        term.write(
+            "times.csv", "student,time\n" + "".join(f"{n},2026-10-03 10:00\n" for n in (12, 13, 14))
+        ),
     ).stderr
-    assert (
-        "Changed: dee_14 (week-1) from 6 to 9" in said
-        and "ann_11 week-1: 10 points (unchanged)" in said
-    )
+    assert "Changed: dee_14 (week-1) from 6 to 9" in said
+    assert "ann_11 week-1: answers to read (unchanged)" in said
     report = (term.course / "reports/class.html").read_text()
     assert report.count("Grade why in formgrader") == 2 and 'href="./week-1/bob_12.html"' in report
     term.by_hand("ann_11", "why", 2)
@@ -67,6 +69,7 @@ def test_a_term_ends_with_one_score_on_every_page(real_term):
         "dee_LATE_14_604_w.ipynb": term.notebook(week=2),
     }
     term.grade(term.zipped("next-friday", week_2))
+    term.run("mark", "dee_14", "--assignment", "week-2", "--handed-in", "2026-10-10 08:00")
     assert term.scores(2) == {
         "ann_11": 10,
         "bob_12": "needs_review",

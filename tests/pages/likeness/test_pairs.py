@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from autograder.pages.likeness.marking import side_by_side
 from autograder.pages.likeness.pairs import Code, find_pairs, given_runs
 from autograder.pages.likeness.tokens import tokens
-from tests.likeness.answers import DISGUISED, MEDIAN, PRIMES, SPREAD
+from tests.pages.likeness.answers import DISGUISED, MEDIAN, PRIMES, SPREAD
 
 
 def pairs_of(*attempts, starter=""):

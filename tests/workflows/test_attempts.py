@@ -1,10 +1,9 @@
 """Grading adds to a history, and a policy or the instructor picks the attempt that counts."""
 
-import json
-
 import pytest
 from nbgrader.api import Gradebook
 
+from autograder.errors import InputError
 from tests.classroom import by_student
 
 RULES = """time_zone = "UTC"
@@ -12,12 +11,14 @@ RULES = """time_zone = "UTC"
 due = "2026-10-02 23:59"
 late_penalty_per_day = "10%"
 """
+A_DAY_LATE = "--handed-in", "2026-10-03 09:00"
 LATE = "2026-10-04 09:00:00 UTC"
 
 
 def test_an_older_download_after_a_newer_one_changes_nothing(term):
     term.write("course/course.toml", RULES)
     term.grade(term.download("new", {"ann_LATE_11_600_w.ipynb": term.notebook(4, 0)}))
+    term.run("mark", "ann_11", *A_DAY_LATE)
     older = term.grade(term.download("old", {"ann_11_500_w.ipynb": term.notebook(0, 0)}), "--json")
     assert term.scores() == {"ann_11": 3.6}
     assert "Changed" not in older.stderr and len(by_student(older)["ann_11"]["attempts"]) == 2
@@ -38,6 +39,7 @@ def test_the_best_attempt_is_the_best_after_its_penalty(term):
         "ann_LATE_11_600_w.ipynb": term.notebook(),
     }
     term.grade(term.download("a", files))
+    term.run("mark", "ann_11", *A_DAY_LATE)
     assert term.scores() == {"ann_11": 9}
     term.write("course/course.toml", f'counts = "best"\n{RULES}')
     assert "from 9 to 9.5: attempt 1" in term.run("export").stderr
@@ -80,6 +82,8 @@ def test_last_weeks_notebook_in_this_weeks_slot_needs_a_review_and_replaces_noth
         assert {term.scores(2)[student] for student in ("ann_1", "bob_2")} == {"needs_review"}
     assert "--attempt 2" in term.rows()["bob_2"]["note"]
     term.run("pick", "bob_2", "--assignment", "week-1", "--attempt", "2")
+    assert term.scores()["bob_2"] == "needs_review"
+    term.run("mark", "bob_2", "--assignment", "week-1", *A_DAY_LATE)
     assert term.scores()["bob_2"] == 9
 
 
@@ -216,13 +220,14 @@ def test_nothing_that_is_stored_of_an_attempt_ever_changes(term):
     term.grade(term.download("b", {"ann_1_600_w.ipynb": term.notebook()}))
     term.grade("a", "--force")
     assert before.items() <= stored().items()
-    record = json.loads((term.course / "attempts/week-1/ann_1/1/attempt.json").read_text())
-    assert (record["origin"], record["attempt"]["upload"]) == (str(term.root / "a"), 500)
+    with term.session() as session, pytest.raises(InputError, match="never"):
+        session.course.record.query("DELETE FROM entries")
 
 
 def test_a_notebook_that_the_instructor_repairs_in_the_course_is_a_new_attempt(term):
     term.write("course/course.toml", RULES)
     term.grade(term.download("a", {"ann_LATE_1_500_w.ipynb": term.notebook(1, 1)}))
+    term.run("mark", "ann_1", *A_DAY_LATE)
     term.write("course/submitted/ann_1/week-1/week-1.ipynb", term.notebook())
     assert "from 1.8 to 9: attempt 2" in term.run("regrade", "ann_1").stderr
 
@@ -269,10 +274,11 @@ def test_under_best_a_late_retry_never_costs_a_task_that_was_scored_by_hand(term
     term.write("course/course.toml", f'counts = "best"\n{RULES}')
     term.grade(term.download("a", {"ann_1_500_w.ipynb": term.notebook(0, 0)}))
     term.by_hand("ann_1", "check_second_1", 4)
-    term.grade(term.download("b", {"ann_LATE_1_600_w.ipynb": term.notebook(0, 4)}))
+    term.grade(term.dated("b", "ann_1", "2026-10-03 09:00", term.notebook(0, 4)))
     assert term.scores() == {"ann_1": 4}
     term.by_hand("ann_1", "check_second_1", 2)
-    assert "Attempt 2 earns 4 for second_1" in term.rows()["ann_1"]["note"]
+    assert term.scores() == {"ann_1": "needs_review"}
+    assert "Attempt 2 earns more" in term.rows()["ann_1"]["note"]
     term.by_hand("ann_1", "check_second_1", None)
     assert term.scores() == {"ann_1": 3.6} and "earns" not in term.rows()["ann_1"]["note"]
 
@@ -285,8 +291,8 @@ def test_under_best_a_written_answer_in_another_attempt_is_not_lost(term):
         "bob_2_601_w.ipynb": term.notebook(),
     }
     term.grade(term.download("a", files))
-    assert "2 points have yet to be graded" in term.rows()["ann_1"]["note"]
-    assert "no answer to why, but attempt 1 has one" in term.rows()["bob_2"]["note"]
+    assert term.scores() == {"ann_1": "needs_review", "bob_2": "needs_review"}
+    assert "in attempt 1: So." in (term.course / "autograded/bob_2/week-1/week-1.ipynb").read_text()
     term.by_hand("bob_2", "why", 2)
     assert term.scores()["bob_2"] == 12 and not term.rows()["bob_2"]["note"]
 
@@ -296,3 +302,42 @@ def test_a_score_that_comes_back_from_review_is_told(term):
     held = term.grade(term.download("b", {"ann_1_600_week-1.ipynb": '{"cells": ['}))
     assert "from 10 to held back" in held.stderr
     assert "has 10, as before" in term.run("pick", "ann_1", "--attempt", "1").stderr
+
+
+def test_a_rewritten_answer_is_never_scored_by_the_mark_for_the_old_one(term):
+    term.write("course/course.toml", 'counts = "best"')
+    term.grade(term.download("a", {"ann_1_500_w.ipynb": term.notebook(why="So.")}))
+    term.by_hand("ann_1", "why", 1)
+    term.grade(term.download("b", {"ann_1_600_w.ipynb": term.notebook(1, why="So.")}))
+    assert term.scores() == {"ann_1": 11}
+    term.grade(term.download("c", {"ann_1_700_w.ipynb": term.notebook(1, why="A better one.")}))
+    assert term.scores() == {"ann_1": "needs_review"}
+    assert "11 of 12 points so far" in term.page("ann_1")
+    term.by_hand("ann_1", "why", 1)  # Resolve, in formgrader.
+    assert term.scores() == {"ann_1": 11}
+
+
+def test_under_best_a_later_attempt_under_review_does_not_hide_the_earlier_score(term):
+    term.write("course/course.toml", 'counts = "best"')
+    files = {"ann_1_500_w.ipynb": term.notebook(5, 2), "ann_1_600_w.ipynb": term.notebook(-1, 2)}
+    term.grade(term.download("a", files))
+    assert "7 of 12 points so far" in term.page("ann_1")
+
+
+def test_emptying_a_settled_review_opens_it_again(term):
+    term.grade(term.download("a", {"ann.ipynb": term.notebook(-1, 4)}))
+    term.run("mark", "ann", "--cell", "first_1", "--points", "2,5", "--comment", "Close.")
+    assert term.scores() == {"ann": 6.5} and "Close." in term.page("ann")
+    term.by_hand("ann", "check_first_1", None)
+    assert term.scores() == {"ann": "needs_review"}
+
+
+def test_a_refused_file_can_be_scored_or_dismissed(term):
+    files = {"ann.ipynb": '{"cells": [', "bob.ipynb": '{"cells": [', "cy.ipynb": term.notebook()}
+    term.grade(term.download("a", files))
+    assert "only 12 points" in term.run("mark", "ann", "--points", "13", status=2).stderr
+    term.run("mark", "ann", "--points", "3")
+    term.run("mark", "bob", "--dismiss", "1")
+    assert term.scores() == {"ann": 3, "bob": "not_submitted", "cy": 10}
+    term.run("mark", "bob", "--dismiss", "none")
+    assert term.scores()["bob"] == "refused"

@@ -1,0 +1,121 @@
+"""Damage is named and holds back only what it touches, and a backup repairs it."""
+
+import shutil
+import sqlite3
+import threading
+import zipfile
+from contextlib import closing
+
+import pytest
+
+from autograder.course.entries import Comment
+from autograder.workflows import backup
+from tests.classroom import call
+
+NOTEBOOK = "course/attempts/week-1/ann/1/files/week-1.ipynb"
+
+
+@pytest.fixture
+def saved(term):
+    term.grade(term.download("a", {"ann.ipynb": term.notebook(), "bob.ipynb": term.notebook(1, 1)}))
+    term.by_hand("ann", "why", 1.5)
+    term.run("backup", "--out", "backup.zip")
+    return term
+
+
+def truncate(term, kind, student="ann"):
+    with closing(sqlite3.connect(term.course / "record.db")) as record, record:
+        record.execute("DROP TRIGGER IF EXISTS no_update")
+        sql = "UPDATE entries SET data = substr(data, 1, 20) WHERE kind = ? AND student = ?"
+        record.execute(sql, (kind, student))
+
+
+@pytest.mark.parametrize("kind", ["result", "points", "attempt"])
+def test_a_damaged_entry_holds_back_one_score_until_it_is_restored(saved, kind):
+    truncate(saved, kind)
+    assert f"({kind}), about ann and week-1, is damaged" in saved.run("report").stderr
+    assert saved.scores() == {"ann": "needs_review", "bob": 2}
+    saved.run("restore", "backup.zip")
+    assert saved.scores() == {"ann": 11.5, "bob": 2}
+
+
+def test_a_deleted_attempt_is_named_and_a_restore_keeps_newer_work(saved):
+    shutil.rmtree(saved.course / "attempts/week-1/ann")
+    saved.grade(saved.download("b", {"bob.ipynb": saved.notebook()}))
+    assert "week-1.ipynb is missing or damaged" in saved.run("report").stderr
+    assert "attempt 1 is missing" in saved.rows()["ann"]["note"]
+    saved.run("restore", "backup.zip")
+    assert (saved.root / NOTEBOOK).exists() and not saved.rows()["ann"]["note"]
+    assert saved.scores() == {"ann": 11.5, "bob": 10}
+
+
+def test_a_changed_file_is_never_graded_or_backed_up(saved):
+    saved.edit(NOTEBOOK, "return 42", "return 01")
+    saved.runners.jobs.clear()
+    saved.grade("a", "--force")
+    assert len(saved.runners.jobs) == 1 and saved.scores()["ann"] == 11.5
+    assert "ann/1/files/week-1.ipynb" in saved.run("backup", "--out", "new.zip", status=1).stderr
+
+
+def test_attempts_that_came_after_the_backup_hold_their_scores(saved):
+    saved.grade(saved.download("b", {"bob.ipynb": saved.notebook()}))
+    (saved.course / "record.db").unlink()
+    saved.run("restore", "backup.zip")
+    assert saved.scores() == {"ann": 11.5, "bob": "needs_review"}
+    saved.grade("b")
+    saved.run("pick", "bob", "--attempt", "auto")
+    assert saved.scores()["bob"] == 10
+
+
+def test_restore_checks_every_file(saved):
+    with (
+        zipfile.ZipFile(saved.root / "backup.zip") as good,
+        zipfile.ZipFile(saved.root / "bad.zip", "w") as bad,
+    ):
+        for name in good.namelist():
+            bad.writestr(name, good.read(name)[::-1] if "ann/1" in name else good.read(name))
+    shutil.rmtree(saved.course)
+    assert "ann/1/files/week-1.ipynb is damaged" in saved.run("restore", "bad.zip", status=1).stderr
+    assert saved.scores() == {"ann": 11.5, "bob": 2}
+    (saved.root / "cut.zip").write_bytes((saved.root / "backup.zip").read_bytes()[:-99])
+    assert call("restore", "cut.zip", "--course", "new", cwd=saved.root).returncode == 2
+    assert not (saved.root / "new").exists()
+
+
+def test_restore_refuses_another_course_and_other_files(saved):
+    call("bundle", "--course", "other", "--assignment", "week-2", cwd=saved.root)
+    for folder in ("other", "solutions"):
+        done = call("restore", "backup.zip", "--course", folder, cwd=saved.root)
+        assert done.returncode == 2 and "new folder" in done.stderr
+
+
+def test_a_backup_is_whole_while_others_write(saved):
+    stop = threading.Event()
+
+    def write(course):
+        for number in range(2000):
+            both = [Comment(cell, str(number)) for cell in ("week-1/why", "week-1/first_1")]
+            course.decide(("bob", "week-1"), both, "someone", None)
+            if stop.is_set():
+                return
+
+    with saved.session() as session:
+        (writer := threading.Thread(target=write, args=[session.course])).start()
+        try:
+            assert backup.backup(session, saved.root / "live.zip") == []
+        finally:
+            stop.set()
+            writer.join()
+    shutil.rmtree(saved.course)
+    saved.run("restore", "live.zip")
+    with saved.session() as session:
+        assert len(set(session.course.history("bob", "week-1").comments.values())) == 1
+
+
+def test_the_daily_backup_is_made_once_and_old_ones_go(saved):
+    for day in range(1, 10):
+        saved.write(f"course/backups/2020-01-0{day}.zip", "")
+    mine = saved.write("course/backups/mine.zip", "")
+    with saved.session() as session:
+        assert backup.daily_backup(session) and not backup.daily_backup(session)
+    assert len(list(mine.parent.iterdir())) == backup.DAILY_BACKUPS_KEPT + 1 and mine.exists()
