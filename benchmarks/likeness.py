@@ -17,7 +17,14 @@ from dataclasses import dataclass
 
 from autograder.notebooks.sameness import bound_by
 from autograder.pages.likeness.flags import book_code, handout_code
-from autograder.pages.likeness.pairs import RULES, Code, Pair, Rules, find_pairs, given_runs
+from autograder.pages.likeness.pairs import (
+    THRESHOLDS,
+    AlikePair,
+    StudentCode,
+    Thresholds,
+    find_pairs,
+    given_runs,
+)
 from autograder.tasks.catalog import Catalog, Folder
 from autograder.tasks.notebooks import published_handout
 from autograder.tasks.solutions import BEGIN, END, read_solution, sample_answers
@@ -137,13 +144,15 @@ def cases(pool: Pool, rng: random.Random) -> Iterator[tuple[str, Cells, Cells]]:
             yield f"Copy: also a dead line before {name} statements", a, stuffed
 
 
-def pairs_found(pools: list[Pool], rules: Rules) -> dict[str, list[list[Pair]]]:
+def pairs_found(pools: list[Pool], rules: Thresholds) -> dict[str, list[list[AlikePair]]]:
     """Each pair is a class of two, so that no code is discounted for being common."""
     found = defaultdict(list)
     for pool in pools:
         given = given_runs(pool.given, rules)
         for kind, a, b in cases(pool, random.Random(0)):
-            found[kind].append(find_pairs([Code("a", 1, a), Code("b", 1, b)], given, rules))
+            found[kind].append(
+                find_pairs([StudentCode("a", 1, a), StudentCode("b", 1, b)], given, rules)
+            )
     return dict(sorted(found.items()))
 
 
@@ -153,7 +162,9 @@ def class_rates(pools: list[Pool]) -> dict[str, list[bool]]:
     for pool, size in itertools.product(pools, (10, 30, 300)):
         rng, given = random.Random(0), given_runs(pool.given)
         for _ in range(600 // size):
-            codes = [Code(str(n), 1, tuple(map(rng.choice, pool.right))) for n in range(size)]
+            codes = [
+                StudentCode(str(n), 1, tuple(map(rng.choice, pool.right))) for n in range(size)
+            ]
             pairs = find_pairs(codes, given)
             named = {side.code.student for pair in pairs for side in pair.sides}
             flagged[f"Converging class of {size}: students"] += [c.student in named for c in codes]
@@ -168,7 +179,7 @@ def share(flagged: list[bool] | None) -> str:
 
 def choose(pools: list[Pool]) -> None:
     for run in (8, 10, 12):
-        found = pairs_found(pools, Rules(run, least_tokens=1, least_share=0))
+        found = pairs_found(pools, Thresholds(run, least_tokens=1, least_share=0))
         for tokens, part in itertools.product((30, 40, 50, 60), (0.4, 0.5, 0.6, 0.7)):
             rates = (
                 sum(p.tokens >= tokens and p.share >= part for own in kind for p in own) / len(kind)
@@ -179,7 +190,7 @@ def choose(pools: list[Pool]) -> None:
 
 
 def rates(pools: list[Pool]) -> dict[str, list[bool]]:
-    found = pairs_found(pools, RULES)
+    found = pairs_found(pools, THRESHOLDS)
     return {kind: list(map(bool, own)) for kind, own in found.items()} | class_rates(pools)
 
 
@@ -187,7 +198,7 @@ def seconds_for_a_class(pool: Pool, students: int = 300, attempts: int = 5) -> f
     """No two cells are the same, so none is read only once."""
     rng = random.Random(0)
     codes = [
-        Code(str(student), n, tuple(padded(rng.choice(own), rng, 0.5) for own in pool.every))
+        StudentCode(str(student), n, tuple(padded(rng.choice(own), rng, 0.5) for own in pool.every))
         for student in range(students)
         for n in range(attempts)
     ]

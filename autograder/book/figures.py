@@ -11,7 +11,7 @@ from typing import Any
 from IPython.display import Image, display
 
 from autograder.book.numbers import duration, times
-from autograder.pages.style import STYLE
+from autograder.pages import STYLE
 from autograder.timing import Comparison, Interval
 
 _WIDTH_INCHES = 5.6

@@ -275,8 +275,6 @@ class Link:
     """SHA-256 of its secret, so that the record lets nobody in."""
     person: str
     is_instructor: bool = False
-    in_path: bool = False
-    """Its secret is part of its path."""
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,7 @@ SETTINGS_TEMPLATE = """\
 ## For the server: each student's attempts at one assignment in 24 hours, and a leaderboard.
 # attempts_per_day = 10
 # leaderboard = true
-## Only you can read this folder. To share it, name a Unix group that has no students.
-# group = "teachers"
+## Only you can read this folder. To share it with a Unix group, add: group = "teachers"
 
 # [assignments.my-assignment]
 ## A date without a time means the end of that day.

@@ -355,7 +355,7 @@ def figure(chart: BarChart) -> Any:
     from matplotlib.patches import Patch
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-    from autograder.pages.style import STYLE
+    from autograder.pages import STYLE
 
     rows = [max(len(bars), 1) for bars in chart.panels.values()]
     with matplotlib.style.context([STYLE, {"text.parse_math": False}]):

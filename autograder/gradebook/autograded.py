@@ -20,7 +20,7 @@ from autograder.course.marks import task_for
 from autograder.gradebook.masters import is_timed
 from autograder.gradebook.ordinary import is_test
 from autograder.notebooks.records import Master, Notebook
-from autograder.pages.task import task_view
+from autograder.pages.rendering import task_view
 from autograder.text import printable
 
 _PICTURES = ("image/png", "image/jpeg")

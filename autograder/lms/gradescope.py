@@ -18,7 +18,7 @@ from autograder.course.directory import Course
 from autograder.course.settings import SETTINGS_FILE
 from autograder.errors import InputError
 from autograder.files import write_atomically
-from autograder.pages.task import task_view
+from autograder.pages.rendering import task_view
 from autograder.pages.wording import points
 from autograder.results import Status, SubmissionResult, from_json
 from autograder.tasks.catalog import Folder

@@ -1,7 +1,8 @@
-"""Filling in the HTML templates. Every value is escaped, and none can switch that off."""
+"""Filling in the HTML templates, and one task's feedback. Every value is escaped."""
 
 import re
 import statistics
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -10,6 +11,7 @@ from markupsafe import Markup, escape
 
 from autograder.pages import scale, wording
 from autograder.pages.wording import Outcome
+from autograder.results import TaskResult
 from autograder.text import duration, printable
 
 # From the colour-blind-safe set of figures.mplstyle. Each shows on a light and on a dark page.
@@ -55,3 +57,34 @@ def environment() -> Environment:
     made.globals.update(wording=wording, speed_picture=scale.speed_picture, colours=COLOURS)
     made.globals.update(median=statistics.median)
     return made
+
+
+@dataclass(frozen=True, repr=False)
+class TaskView:
+    result: TaskResult
+
+    def _repr_html_(self) -> str:
+        return render("task_view.html", task=self.result)
+
+    def __repr__(self) -> str:
+        return "\n".join([heading(self.result), *details(self.result)])
+
+
+def task_view(result: TaskResult) -> TaskView:
+    """What to `display` for one task. It never shows `private_detail`."""
+    return TaskView(result)
+
+
+def heading(task: TaskResult) -> str:
+    title = task.title or task.id
+    return printable(f"{title}: {wording.outcome(task)}, {wording.task_points(task)}")
+
+
+def details(task: TaskResult) -> list[str]:
+    """The paragraphs under the heading."""
+    lines = [task.message, *wording.other_targets(task)]
+    if task.speed:
+        lines += [wording.speed_summary(task.speed), *wording.speed_notes(task.speed)]
+    lines += [f"- {advice}" for advice in task.diagnosis]
+    lines.append(" ".join(filter(None, wording.reading(task))))
+    return [printable(line) for line in lines if line]

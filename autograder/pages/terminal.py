@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from autograder.pages.task import details, heading
+from autograder.pages.rendering import details, heading
 from autograder.pages.wording import Outcome, outcome, points, state, times
 from autograder.results import Status, TaskResult
 from autograder.text import printable

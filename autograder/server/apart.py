@@ -24,8 +24,7 @@ from autograder.errors import InputError, Say, cause_of
 from autograder.runners.jobs import Graded, Job, Starting
 from autograder.runners.pool import LocalRunners, Runners
 from autograder.sandbox.wire import Arrays, Channel, Message, encode
-from autograder.workflows.orders import Order
-from autograder.workflows.running import runners_for
+from autograder.workflows.orders import Order, runners_for
 
 
 def _packed(value: object) -> Arrays:

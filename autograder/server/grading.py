@@ -20,7 +20,7 @@ from autograder.results import Runner
 from autograder.runners.jobs import Graded
 from autograder.server.apart import RunnersApart
 from autograder.server.releases import ReleasedAssignment, Releases
-from autograder.workflows.running import outcome
+from autograder.workflows.orders import outcome
 
 RETRY_SECONDS = 5.0
 _MOST_FAILURES = 3

@@ -16,7 +16,7 @@ from IPython.display import display
 
 from autograder.errors import InputError
 from autograder.notebooks.program import Starters
-from autograder.pages.task import task_view
+from autograder.pages.rendering import task_view
 from autograder.tasks.catalog import Folder, for_a_student, unknown
 from autograder.tasks.local import judge_here
 from autograder.tasks.notebooks import as_given

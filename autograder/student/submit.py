@@ -6,7 +6,7 @@ from pathlib import Path
 
 from IPython.display import display
 
-from autograder.pages.task import task_view
+from autograder.pages.rendering import task_view
 from autograder.results import QUEUED, from_json
 from autograder.student.client import hand_in, summary
 from autograder.text import duration, printable

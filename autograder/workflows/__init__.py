@@ -1,1 +1,1 @@
-"""A class's run: from a download to stored attempts, results and pages."""
+"""What commands and the server both do: open a course, grade a class, write copies, back up."""

@@ -19,8 +19,7 @@ from autograder.tasks.catalog import Catalog, private_folders
 from autograder.workflows.backup import find_damage
 from autograder.workflows.copies import class_report_path, warn_of_unused_extensions
 from autograder.workflows.intake import Wanted, stored_work, take_in
-from autograder.workflows.orders import Order
-from autograder.workflows.running import outcome, runners_for
+from autograder.workflows.orders import Order, outcome, runners_for
 from autograder.workflows.session import LOG_FILE, CourseSession, alone, open_course
 
 Progress = Callable[[Final, int, int, bool], None]

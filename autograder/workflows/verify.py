@@ -31,7 +31,7 @@ MARGIN = 3
 
 
 @dataclass(frozen=True)
-class Evidence:
+class SampleOutcome:
     wrong: WrongAnswer | None = None
     """The first thing that the grader would hold against the answer."""
     errors: Mapping[str, float] = field(default_factory=dict)
@@ -50,7 +50,7 @@ def should_be_right(answer: SampleAnswer, task: Task) -> bool:
 
 def gather(
     task: Task, hidden: Sequence[Case], sides: tuple[Side | None, Side], seed: str, largest: bool
-) -> Evidence:
+) -> SampleOutcome:
     """Play every case, even after a mismatch. With `largest`, play the largest round size too."""
     wrongs: list[WrongAnswer] = []
     errors: dict[str, float] = {}
@@ -72,7 +72,7 @@ def gather(
             trial.pair(task.timed_case, task.speed.sizes[-1])
     except WrongAnswer as wrong:
         wrongs.append(wrong)
-    return Evidence(next(iter(wrongs), None), errors)
+    return SampleOutcome(next(iter(wrongs), None), errors)
 
 
 def _tolerances(task: Task) -> dict[str, float]:
@@ -83,7 +83,7 @@ def _is_clear(task: Task, key: str, errors: Mapping[str, float]) -> bool:
     return errors.get(key, math.inf) >= MARGIN * _tolerances(task).get(key, 0.0)
 
 
-def on_outcome(answer: SampleAnswer, task: Task, evidence: Evidence) -> Remark:
+def on_outcome(answer: SampleAnswer, task: Task, evidence: SampleOutcome) -> Remark:
     wrong = evidence.wrong
     if should_be_right(answer, task):
         return Remark(not wrong, f"should be right, but fails. {wrong}" if wrong else "is right")
@@ -118,7 +118,9 @@ def on_target(answer: SampleAnswer, result: TaskResult) -> Remark:
     return Remark(False, f"is right, but {measured}. It should be {wanted}")
 
 
-def on_tolerances(task: Task, tried: Sequence[tuple[SampleAnswer, Evidence]]) -> Iterator[Remark]:
+def on_tolerances(
+    task: Task, tried: Sequence[tuple[SampleAnswer, SampleOutcome]]
+) -> Iterator[Remark]:
     for key, tolerance in _tolerances(task).items():
         right = (e for answer, e in tried if should_be_right(answer, task))
         honest = max((evidence.errors.get(key, 0.0) for evidence in right), default=0.0)
@@ -140,7 +142,9 @@ def sample_program(plan: TaskPlan, answer: SampleAnswer) -> Program:
     return Program((Cell(1, answer.source),), {plan.id: plan.task.defines})
 
 
-def _try(runners: LocalRunners, plan: TaskPlan, answer: SampleAnswer) -> tuple[Evidence, Remark]:
+def _try(
+    runners: LocalRunners, plan: TaskPlan, answer: SampleAnswer
+) -> tuple[SampleOutcome, Remark]:
     task, slot, limits = plan.task, runners.slot(plan.task.runs_on), Limits()
     program = sample_program(plan, answer)
     run = RunAll(program, lambda task: slot.kernel(plan.code, limits, {}), limits.seconds, task)
@@ -152,7 +156,7 @@ def _try(runners: LocalRunners, plan: TaskPlan, answer: SampleAnswer) -> tuple[E
                     largest = answer.expect == "right"
                     evidence = gather(task, plan.hidden, sides, new_seed(), largest)
             except WrongAnswer as wrong:
-                evidence = Evidence(wrong)
+                evidence = SampleOutcome(wrong)
             remark = on_outcome(answer, task, evidence)
             if remark.sound and task.starts_right and not evidence.wrong:
                 # Against the published targets: a calibration would hide one that is too high.
@@ -160,7 +164,7 @@ def _try(runners: LocalRunners, plan: TaskPlan, answer: SampleAnswer) -> tuple[E
                 remark = on_target(answer, timed)
     except Exception as error:
         slot.baselines.discard()
-        return Evidence(), Remark(
+        return SampleOutcome(), Remark(
             False, f"can't be tried. The task's own code fails: {cause_of(error)}"
         )
     return evidence, remark

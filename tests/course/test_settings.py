@@ -8,6 +8,7 @@ from autograder.course.settings import (
     AssignmentSettings,
     Settings,
     TaskSettings,
+    parse_settings,
     read_settings,
 )
 from autograder.errors import InputError
@@ -33,20 +34,20 @@ EXPECTED = AssignmentSettings(
 def read(tmp_path):
     def read(text, encoding="utf-8"):
         (tmp_path / "course.toml").write_bytes(text.encode(encoding))
-        return read_settings(tmp_path, KNOWN)
+        return parse_settings(read_settings(tmp_path)[0], KNOWN)
 
     return read
 
 
 def test_no_file_and_the_template_set_nothing(tmp_path, read):
-    assert read_settings(tmp_path / "new", KNOWN) == read(SETTINGS_TEMPLATE) == Settings()
+    assert read("") == read(SETTINGS_TEMPLATE) == Settings()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_the_templates_examples_work_in_any_encoding(read, encoding):
+def test_the_templates_examples_work_in_any_encoding(tmp_path, read, encoding):
     settings = read("# Zoë\r\n" + FILLED.replace("\n", "\r\n"), encoding)
     assert settings.assignments == {A: EXPECTED}
-    assert len(settings.warnings) == (1 if encoding == "cp1252" else 0)
+    assert bool(read_settings(tmp_path)[1]) == (encoding == "cp1252")
 
 
 @pytest.mark.parametrize(
@@ -138,4 +139,4 @@ def test_a_mistake_is_named_with_its_fix(read, old, new, message):
 def test_a_misnamed_file_is_not_silently_ignored(tmp_path):
     (tmp_path / "Course.toml.txt").write_text(FILLED)
     with pytest.raises(InputError, match="Rename it"):
-        read_settings(tmp_path, KNOWN)
+        read_settings(tmp_path)

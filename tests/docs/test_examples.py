@@ -8,7 +8,7 @@ import pytest
 import typer
 
 from autograder.cli import app
-from autograder.course.settings import read_settings
+from autograder.course.settings import parse_settings
 from autograder.pages.wording import Outcome
 from autograder.tasks.catalog import Catalog
 from autograder.tasks.plans import plan_assignment
@@ -45,10 +45,9 @@ def test_a_command_and_its_options_exist(words):
 @pytest.mark.parametrize(
     "text", each([p for p in PAGES if p != AUTHORING], lambda p: blocks(p, "toml"))
 )
-def test_settings_are_accepted(tmp_path, text):
-    (tmp_path / "course.toml").write_text(text)
+def test_settings_are_accepted(text):
     catalog = Catalog.read()
-    ((id, settings),) = read_settings(tmp_path, catalog.task_ids()).assignments.items()
+    ((id, settings),) = parse_settings(text, catalog.task_ids()).assignments.items()
     changes = {task: own.model_dump(exclude_none=True) for task, own in settings.tasks.items()}
     assert (
         plan_assignment(catalog.find(id), changes).max_score

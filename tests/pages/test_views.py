@@ -7,10 +7,10 @@ import pytest
 from rich.console import Console
 
 from autograder.course.final import Final, ToDo
-from autograder.pages import classroom, student, table
+from autograder.pages import reports, terminal
+from autograder.pages.rendering import task_view
 from autograder.pages.reports import _histogram
 from autograder.pages.scale import Scale
-from autograder.pages.task import task_view
 from autograder.pages.terminal import print_task
 from autograder.results import (
     Pair,
@@ -63,15 +63,15 @@ def final(result):
 
 
 def student_report(result):
-    return student.student_report(final(result))
+    return reports.student_report(final(result))
 
 
 def class_report(results, anonymous=False):
-    return classroom.class_report(map(final, results), anonymous)
+    return reports.class_report(map(final, results), anonymous)
 
 
 def print_class_table(console, results):
-    table.print_class_table(console, map(final, results))
+    terminal.print_class_table(console, map(final, results))
 
 
 def printed(function, value):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from autograder.pages.task import task_view
+from autograder.pages.rendering import task_view
 from autograder.tasks import scoring, targets
 from autograder.tasks.checks import Same
 from autograder.tasks.judge import judge

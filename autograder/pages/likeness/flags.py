@@ -11,8 +11,14 @@ from autograder.course.directory import Course, DamagedFile
 from autograder.course.history import History
 from autograder.errors import InputError
 from autograder.notebooks.records import Notebook
-from autograder.pages.likeness.marking import side_by_side
-from autograder.pages.likeness.pairs import RULES, Code, Pair, find_pairs, given_runs
+from autograder.pages.likeness.pairs import (
+    THRESHOLDS,
+    AlikePair,
+    StudentCode,
+    find_pairs,
+    given_runs,
+    side_by_side,
+)
 from autograder.pages.rendering import render
 
 _QUOTED = re.compile(r"(`++)(.+?)\1", re.DOTALL)
@@ -25,7 +31,7 @@ class Flags:
     assignment: str
     histories: Mapping[str, History]
     """Of the students who were compared."""
-    pairs: list[Pair]
+    pairs: list[AlikePair]
     cut: list[str]
     """Students with an attempt that was too long to compare in full."""
 
@@ -38,7 +44,7 @@ class Flags:
         when = f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" if time else "time not known"
         return f"attempt {number}, {when}"
 
-    def first(self, pair: Pair) -> str | None:
+    def first(self, pair: AlikePair) -> str | None:
         """Who handed the code in first, where a system recorded the order."""
         students = [side.code.student for side in pair.sides]
         a, b = (
@@ -48,7 +54,7 @@ class Flags:
 
     def page(self) -> str:
         shown = [(pair, side_by_side(pair)) for pair in self.pairs[:PAIRS_SHOWN]]
-        return render("alike.html", flags=self, shown=shown, rules=RULES)
+        return render("alike.html", flags=self, shown=shown, rules=THRESHOLDS)
 
 
 def find_flags(
@@ -64,7 +70,9 @@ def find_flags(
     return Flags(assignment, compared, pairs, cut)
 
 
-def _read_code(course: Course, history: History, given: set[str]) -> Iterator[tuple[Code, bool]]:
+def _read_code(
+    course: Course, history: History, given: set[str]
+) -> Iterator[tuple[StudentCode, bool]]:
     """Each attempt whose code is new, oldest first, and whether some of it was left out.
 
     A cell's metadata is the student's to change, so it decides nothing.
@@ -82,7 +90,7 @@ def _read_code(course: Course, history: History, given: set[str]) -> Iterator[tu
         cells = [source for source in dict.fromkeys(sources) if source not in given]
         if (kept := _within_limit(cells)) not in seen:
             seen.add(kept)
-            yield Code(history.student, received.number, kept), list(kept) != cells
+            yield StudentCode(history.student, received.number, kept), list(kept) != cells
 
 
 def _within_limit(cells: list[str]) -> tuple[str, ...]:

@@ -1,18 +1,26 @@
-"""Which students' code is alike. docs/likeness.md has the method and its error rates."""
+"""Which students' code is alike, and what they share. docs/likeness.md has the method."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from autograder.pages.likeness.fingerprints import NO_RUN, covered, fingerprints, first_places
+from autograder.pages.likeness.fingerprints import (
+    NO_RUN,
+    covered,
+    fingerprints,
+    first_places,
+    stretches,
+    tokens,
+)
 
 
 @dataclass(frozen=True)
-class Rules:
+class Thresholds:
     run: int = 10
     """Tokens in a fingerprint."""
     least_tokens: int = 50
@@ -25,11 +33,11 @@ class Rules:
         return max(self.ring, int(self.common_share * students))
 
 
-RULES = Rules()
+THRESHOLDS = Thresholds()
 
 
 @dataclass(frozen=True)
-class Code:
+class StudentCode:
     """One attempt's."""
 
     student: str
@@ -38,8 +46,8 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Side:
-    code: Code
+class SharedCode:
+    code: StudentCode
     hashes: tuple[np.ndarray, ...]
     """By cell."""
     own: np.ndarray
@@ -47,8 +55,8 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Pair:
-    sides: tuple[Side, Side]
+class AlikePair:
+    sides: tuple[SharedCode, SharedCode]
     """The two attempts that share the most."""
     since: tuple[int, int]
     """Each student's first attempt that is alike to any of the other's."""
@@ -57,12 +65,14 @@ class Pair:
     """Of the own tokens of the side that has fewer, so that adding code hides nothing."""
 
 
-def given_runs(sources: Iterable[str], rules: Rules = RULES) -> np.ndarray:
+def given_runs(sources: Iterable[str], rules: Thresholds = THRESHOLDS) -> np.ndarray:
     """The fingerprints of code that is no evidence."""
     return np.unique(np.concatenate([fingerprints(text, rules.run) for text in ("", *sources)]))
 
 
-def find_pairs(codes: Sequence[Code], given: np.ndarray, rules: Rules = RULES) -> list[Pair]:
+def find_pairs(
+    codes: Sequence[StudentCode], given: np.ndarray, rules: Thresholds = THRESHOLDS
+) -> list[AlikePair]:
     """One for each two students, most alike first. A student's attempts come oldest first."""
     if not codes:
         return []
@@ -77,24 +87,26 @@ def find_pairs(codes: Sequence[Code], given: np.ndarray, rules: Rules = RULES) -
     sides, evidence = [], []
     for code, cells, row, own_runs in zip(codes, by_cell, rows, runs, strict=True):
         own = ~covered(len(row), np.flatnonzero(discounted[own_runs]), rules.run)
-        sides.append(Side(code, cells, own))
+        sides.append(SharedCode(code, cells, own))
         # Code that a notebook repeats, as in a scratch copy of an answer, counts once.
         places = first_places(row)
         evidence.append(_runs_over(own, places, own_runs, len(hashes), rules.run))
 
     found = defaultdict(list)
-    for a, b, tokens, share in _alike(evidence, rules):
+    for a, b, count, share in _alike(evidence, rules):
         if codes[a].student < codes[b].student:
-            found[codes[a].student, codes[b].student].append((tokens, share, a, b))
+            found[codes[a].student, codes[b].student].append((count, share, a, b))
     pairs = []
     for _, matches in sorted(found.items()):
         tokens, share, a, b = max(matches, key=lambda m: (m[0], m[1], -m[2], -m[3]))
         since = codes[min(m[2] for m in matches)].attempt, codes[min(m[3] for m in matches)].attempt
-        pairs.append(Pair((sides[a], sides[b]), since, tokens, share))
+        pairs.append(AlikePair((sides[a], sides[b]), since, tokens, share))
     return sorted(pairs, key=lambda pair: -pair.tokens * pair.share)
 
 
-def _common(codes: Sequence[Code], runs: list[np.ndarray], size: int, rules: Rules) -> np.ndarray:
+def _common(
+    codes: Sequence[StudentCode], runs: list[np.ndarray], size: int, rules: Thresholds
+) -> np.ndarray:
     """For each run, whether much of the class has it. A student's attempts count as one."""
     by_student = defaultdict(list)
     for code, own in zip(codes, runs, strict=True):
@@ -117,7 +129,7 @@ def _runs_over(
 
 
 def _alike(
-    evidence: list[sparse.csr_matrix], rules: Rules
+    evidence: list[sparse.csr_matrix], rules: Thresholds
 ) -> Iterator[tuple[int, int, int, float]]:
     """Two attempts, in both orders, with the tokens and the share that they have in common."""
     held = [np.unique(own.indices) for own in evidence]
@@ -136,3 +148,41 @@ def _alike(
     for (a, b), count in shared.items():
         if tokens := min(count, shared.get((b, a), 0)):
             yield a, b, tokens, float(tokens / min(sizes[a], sizes[b]))
+
+
+class MarkedCell(NamedTuple):
+    parts: list[tuple[str, bool]]
+    """Its whole text, each part with whether it is marked."""
+    runs: set[int]
+    """The fingerprints that the other side has too."""
+
+
+def side_by_side(pair: AlikePair) -> list[tuple[MarkedCell, list[MarkedCell]]]:
+    """Each cell of the first side that has a mark, with the second's that are most like it."""
+    first, second = pair.sides
+    rows: list[tuple[MarkedCell, list[MarkedCell]]] = [
+        (cell, []) for cell in _marked(first, second)
+    ]
+    for cell in _marked(second, first):
+        max(rows, key=lambda row: len(row[0].runs & cell.runs))[1].append(cell)
+    return rows
+
+
+def _marked(side: SharedCode, other: SharedCode) -> list[MarkedCell]:
+    theirs = set(np.concatenate(other.hashes).tolist()) - {NO_RUN}
+    masks = np.split(side.own, np.cumsum([len(hashes) for hashes in side.hashes[:-1]], dtype=int))
+    cells = []
+    for source, hashes, own in zip(side.code.cells, side.hashes, masks, strict=True):
+        places = np.flatnonzero([run in theirs for run in hashes.tolist()])
+        if (shared := own & covered(len(own), places, THRESHOLDS.run)).any():
+            cells.append(MarkedCell(_parts(source, shared), set(hashes[places].tolist())))
+    return cells
+
+
+def _parts(source: str, shared: np.ndarray) -> list[tuple[str, bool]]:
+    found, parts, done = list(tokens(source)), [], 0
+    for first, after in stretches(shared):
+        start, end = found[first].start, found[after - 1].end
+        parts += [(source[done:start], False), (source[start:end], True)]
+        done = end
+    return [*parts, (source[done:], False)]

@@ -116,7 +116,7 @@ def take_in_bookkeeping(session: CourseSession) -> None:
     if links is None and (course.path / "links.json").exists():
         course.say("Warning: links.json is damaged, so no link works. Invite everyone again.")
     for digest, own in links["links"].items() if links else ():
-        course.add((ALL, ALL), Link(digest, own["id"], own["is_instructor"], in_path=True), UPGRADE)
+        course.add((ALL, ALL), Link(digest, own["id"], own["is_instructor"]), UPGRADE)
         if not (own["is_instructor"] or own["id"] in course.facts.members):
             course.add_students(
                 [Member(own["id"], own["name"], lms_user_id=own["lms_id"])], UPGRADE

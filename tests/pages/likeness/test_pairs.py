@@ -4,15 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autograder.pages.likeness.marking import side_by_side
-from autograder.pages.likeness.pairs import Code, find_pairs, given_runs
-from autograder.pages.likeness.tokens import tokens
+from autograder.pages.likeness.fingerprints import tokens
+from autograder.pages.likeness.pairs import StudentCode, find_pairs, given_runs, side_by_side
 from tests.pages.likeness.answers import DISGUISED, MEDIAN, PRIMES, SPREAD
 
 
 def pairs_of(*attempts, starter=""):
     """Each attempt is a student and then their cells."""
-    codes = [Code(name, n, tuple(cells)) for n, (name, *cells) in enumerate(attempts, 1)]
+    codes = [StudentCode(name, n, tuple(cells)) for n, (name, *cells) in enumerate(attempts, 1)]
     return find_pairs(codes, given_runs([starter]))
 
 
