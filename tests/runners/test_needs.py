@@ -28,5 +28,5 @@ def test_an_answer_may_need_what_the_reference_needs_and_not_much_more(real_term
     answers = {"like": starting(36), "greedy": starting(80)}
     files = {f"{name}/week-1/week-1.ipynb": real_term.notebook(a) for name, a in answers.items()}
     results = by_student(real_term.grade(real_term.download("inbox", files), "--json"))
-    assert results["like"]["tasks"][0]["correct"]
+    assert results["like"]["tasks"][0]["correct"], str(results["like"])
     assert "more than 70 processes" in results["greedy"]["tasks"][0]["message"]
