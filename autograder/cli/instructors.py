@@ -56,6 +56,8 @@ def demo(
     port: shared.Port = 8000,
 ) -> None:
     """Grade a small sample class."""
+    if serve:
+        shared.require_the_server_extra()
     from autograder.cli.demo import demo_solutions, serve_sample_class, write_sample_class
     from autograder.workflows.orders import Order
 
@@ -66,8 +68,7 @@ def demo(
             Path(folder), out, solutions, runners=RunnerOptions(device, not no_containment)
         )
         if serve:
-            with shared.needing_the_server_extra():
-                serve_sample_class(order, port, say)
+            serve_sample_class(order, port, say)
         else:
             _run(replace(order, force=True), False)
 

@@ -81,10 +81,9 @@ def serve(
     runners: RunnerOptions,
 ) -> None:
     """Run the hand-in server: students upload, and see the official verdict."""
+    shared.require_the_server_extra()
+    from autograder.server import serving
     from autograder.workflows.orders import Order
-
-    with shared.needing_the_server_extra():
-        from autograder.server import serving
 
     order = Order(None, course, solutions_folder(solutions), runners=runners)
     listening = serving.ListenOptions(host, port, https_cert, https_key)

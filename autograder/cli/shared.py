@@ -2,8 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from functools import wraps
 from inspect import Signature, signature
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from autograder import bundled
-from autograder.errors import InputError
+from autograder.errors import InputError, require_extra
 from autograder.results import SubmissionResult, to_json
 from autograder.runners.devices import DeviceChoice
 from autograder.runners.options import RunnerOptions, Slurm, Tls
@@ -146,12 +145,8 @@ def solutions_folder(given: Path | None) -> Path:
     return given or (Path("solutions") if Path("solutions").is_dir() else bundled.SOLUTIONS)
 
 
-@contextmanager
-def needing_the_server_extra() -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise InputError(f'The server needs its extra: pip install ".[server]". {error}.') from None
+def require_the_server_extra() -> None:
+    require_extra("server", "starlette", "uvicorn", "python_multipart", "nbgrader")
 
 
 def say(text: str) -> None:

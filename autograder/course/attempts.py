@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
-from autograder.notebooks.work import Work
+from autograder.notebooks.sameness import WorkDigests
 from autograder.trees import digest
 
 TIMESTAMP = "timestamp.txt"
@@ -65,7 +65,7 @@ class Attempt:
         warnings = tuple(warning for warning in self.warnings if not warning.startswith(NO_TIME))
         return replace(self, submitted_at=time, warnings=warnings)
 
-    def with_work(self, content: str, work: Sequence[Work], files: str) -> "Attempt":
+    def with_work(self, content: str, work: Sequence[WorkDigests], files: str) -> "Attempt":
         answers = [own.answers for own in work]
         return replace(
             self,

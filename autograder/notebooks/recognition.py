@@ -5,7 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autograder.notebooks.records import CHECK_PREFIX, Handout, Notebook, grade_id, is_setup
+from autograder.notebooks.records import (
+    CHECK_PREFIX,
+    Handout,
+    Notebook,
+    grade_id,
+    is_answer,
+    is_setup,
+)
 
 _DEFINITION = re.compile(r"^[ \t]*(?:def|class) +(\w+)|^(\w+) *=", re.MULTILINE)
 _PREPARE = re.compile(r"""^autograder\.prepare\(["']([^"'\n]{1,100})["']\)""", re.MULTILINE)
@@ -130,5 +137,5 @@ def _marks(notebook: Notebook) -> _Marks:
 
 
 def _answer_names(notebook: Notebook) -> frozenset[str]:
-    answers = (c.source for c in notebook.cells if c.metadata.get("nbgrader", {}).get("solution"))
+    answers = (c.source for c in notebook.cells if is_answer(c))
     return frozenset(name for source in answers for name, _ in _DEFINITION.findall(source) if name)

@@ -1,6 +1,7 @@
-"""A form of code that comments, docstrings, annotations, layout and local names do not change.
+"""Comparing code and notebooks, whatever their comments, annotations, layout and local names.
 
-It serves only to compare code. What a cell does is found by running it.
+A shape serves only to compare, and stored digests depend on it. What a cell does is found by
+running it.
 """
 
 import ast
@@ -8,9 +9,12 @@ import re
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from autograder import limits
+from autograder.notebooks.records import Handout, Notebook, grade_id, is_answer
+from autograder.trees import digest
 
 Shape = tuple[object, ...]
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -126,3 +130,44 @@ def _tokens(node: Any, local: Mapping[str, int]) -> Iterator[object]:
             yield f"{field}("
             yield from _tokens(value, local)
             yield ")"
+
+
+@dataclass(frozen=True)
+class WorkDigests:
+    """What a student has added to a handout: for telling attempts apart."""
+
+    everything: str
+    answers: str
+    """Without statements that define nothing, such as a `print`. Empty for a blank handout."""
+    size: int
+    """How many cells hold answers."""
+
+
+def work_in(notebook: Notebook, handout: Handout, name: str) -> WorkDigests:
+    """Compare a notebook with the handout's notebook of that name."""
+    original = handout.notebooks[name].cells
+    given = {cell.source.strip() for cell in original}
+    given_code = {
+        s.shape for c in original if c.cell_type == "code" for s in statements(c.source) or ()
+    }
+    questions = {grade_id(c) for c in original if is_answer(c)}
+    everything: list[object] = []
+    answers: list[object] = []
+    for cell in notebook.cells:
+        text = cell.source.strip()
+        is_code = cell.cell_type == "code"
+        everything.append(
+            (code_shape(text) if is_code and handout.defines else text, cell.get("attachments"))
+        )
+        if not text or text in given:
+            continue
+        found = statements(text) if is_code and handout.defines else None
+        if found is None:
+            # New prose in a timed assignment may be a later handout's wording, and no answer.
+            if is_code or not handout.defines or grade_id(cell) in questions:
+                answers.append(text)
+            continue
+        own = [s.shape for s in found if s.shape not in given_code and bound_by(s.node)]
+        if own:
+            answers.append(own)
+    return WorkDigests(digest(everything), digest(answers) if answers else "", len(answers))

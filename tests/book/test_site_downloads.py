@@ -6,7 +6,7 @@ import nbformat
 import pytest
 
 from autograder.notebooks.records import grade_id
-from autograder.notebooks.work import work_in
+from autograder.notebooks.sameness import work_in
 from autograder.tasks.samples import hand_in
 from tests.book.built import CHAPTERS, SITE, article, download, parsed, shown_command
 from tests.classroom import FIRST, by_student, call, notebook, plan_of, simulate_calibration

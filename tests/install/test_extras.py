@@ -18,7 +18,7 @@ from tests.classroom import FIRST, STOCK
 
 ROOT = Path(__file__).parents[2]
 BARE_ROOMS = "book cli course frameworks lms notebooks pages runners sandbox student tasks timing"
-NOT_BARE = ("autograder.pages.likeness", "autograder.runners.dask_nodes")
+NOT_BARE = ("autograder.pages.likeness", "autograder.runners.cluster", "autograder.runners.slurm")
 """Their callers ask for the extra first."""
 IMPORTING = """\
 import importlib, sys

@@ -12,7 +12,7 @@ from autograder.lms.downloads.finding import find_submissions
 from autograder.notebooks.program import program_of
 from autograder.notebooks.reading import read_notebook
 from autograder.notebooks.records import Handout
-from autograder.notebooks.work import work_in
+from autograder.notebooks.sameness import work_in
 
 EXERCISES = Path(__file__).parents[2] / "exercises"
 seeded = settings(

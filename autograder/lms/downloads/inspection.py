@@ -15,7 +15,7 @@ from autograder.lms.downloads.listing import is_archive, is_zip
 from autograder.lms.downloads.owners import OwnedFile
 from autograder.notebooks.reading import load_notebook
 from autograder.notebooks.recognition import Match, Recogniser, declared_assignment
-from autograder.notebooks.work import Work, work_in
+from autograder.notebooks.sameness import WorkDigests, work_in
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class InspectedFile:
     submitted_at: datetime | None = None
     time_is_unreadable: bool = False
     warnings: tuple[str, ...] = ()
-    work: Work = Work("", "", 0)  # noqa: RUF009
+    work: WorkDigests = WorkDigests("", "", 0)  # noqa: RUF009
     read: Path | None = None
     """The notebook as it was read, so that the student's file is parsed only once."""
     slot: str = ""

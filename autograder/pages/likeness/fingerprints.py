@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autograder.errors import InputError
+from autograder.errors import require_extra
 
 _KEPT = {*keyword.kwlist, *dir(builtins)} - {"_"}
 _PREFIX = "[rRbBfFuU]{0,2}"
@@ -53,12 +53,8 @@ NO_RUN = 0
 
 
 def _copydetect() -> ModuleType:
-    try:
-        return import_module("copydetect.utils")
-    except ImportError as error:
-        raise InputError(
-            f'Comparing notebooks needs the server extra: pip install ".[server]". {error}.'
-        ) from None
+    require_extra("server", "copydetect")
+    return import_module("copydetect.utils")
 
 
 def fingerprints(source: str, run: int) -> np.ndarray:

@@ -22,7 +22,7 @@ from autograder.lms.downloads.finding import content_of
 from autograder.lms.downloads.owners import read_label
 from autograder.notebooks.reading import read_notebook
 from autograder.notebooks.records import Handout, Master, Notebook
-from autograder.notebooks.work import work_in
+from autograder.notebooks.sameness import work_in
 from autograder.results import Status, SubmissionResult, from_json
 from autograder.sandbox.watch import Limits
 from autograder.trees import files_in
