@@ -21,7 +21,7 @@ _CODE_PAGES = [
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
-    """A regular file's content. An error's message continues a sentence that names the file."""
+    """Read a regular file. An error's message continues a sentence that names the file."""
     try:
         status = os.stat(path)
         if stat.S_ISDIR(status.st_mode):
@@ -43,12 +43,12 @@ def too_large(size: int, limit: int) -> str:
 
 
 def read_text(path: Path, limit: int) -> tuple[str, str]:
-    """The text, and a warning if its encoding had to be assumed. Raises as `read_bytes` does."""
+    """Read the text, with a warning if its encoding was assumed. Raises as `read_bytes` does."""
     return decode(read_bytes(path, limit), Path(path).name)
 
 
 def decode(data: bytes, name: str) -> tuple[str, str]:
-    """As `read_text`, for the content of the file called `name`."""
+    """Do as `read_text`, for the content of the file called `name`."""
     # Unicode is not left to charset-normalizer, which takes some valid UTF-8 for Korean.
     encoding: str = json.detect_encoding(data)
     try:

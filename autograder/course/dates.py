@@ -28,7 +28,8 @@ _MONTHS = re.compile(r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z
 def parse_zone(name: str) -> tzinfo:
     """Read a zone's IANA name in any letter case, or an offset. Raises ValueError."""
     name = name.strip().replace("−", "-")
-    if offset := re.fullmatch(_OFFSET, name, re.IGNORECASE):
+    offset = re.fullmatch(_OFFSET, name, re.IGNORECASE)
+    if offset:
         shift = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
         if shift <= timedelta(hours=14):
             return timezone(-shift if offset[1] == "-" else shift)
@@ -74,13 +75,15 @@ def _split_zone(text: str) -> tuple[str, str]:
     flags = re.IGNORECASE
     # A name after an offset, as in "-0800 PST" or "+01:00[Europe/Paris]", must only repeat it.
     repeated = r"(?: ?[(\[][^\d]*[)\]]| (?![AP]M$)([A-Z]{1,5}))?$"
-    if found := re.search(rf"(?:{_CLOCK} ?|\d |\d(?=\+))({_OFFSET}){repeated}", text, flags):
+    found = re.search(rf"(?:{_CLOCK} ?|\d |\d(?=\+))({_OFFSET}){repeated}", text, flags)
+    if found:
         hours = _ABBREVIATIONS.get((found[5] or "").upper())
         if hours and parse_zone(found[1]) != timezone(timedelta(hours=hours)):
             raise ValueError(f"{found[1]} and {found[5]} are different time zones. Keep one")
         return text[: found.start(1)], found[1]
     day = r"(\d{4}-\d\d-\d\d|.*[ ./]\d{4})"
-    if found := re.fullmatch(rf"{day}(-(?:0\d|1[0-2]):?[03]0|[-/]\d\d)", text):
+    found = re.fullmatch(rf"{day}(-(?:0\d|1[0-2]):?[03]0|[-/]\d\d)", text)
+    if found:
         raise ValueError(
             f"{found[2]} after the date is unclear: it can be a time or an offset. "
             f"Write it like {_ISO_EXAMPLE} -05:00"

@@ -97,7 +97,8 @@ def _check_directory_size(archive: Path, allowance: UnpackingAllowance) -> None:
         file.seek(max(file.seek(0, os.SEEK_END) - 70_000, 0))
         tail = file.read()
     sizes = [0]
-    if (end := tail.rfind(b"PK\x05\x06")) >= 0:
+    end = tail.rfind(b"PK\x05\x06")
+    if end >= 0:
         sizes = [int.from_bytes(tail[end + 12 : end + 16], "little")]
         if end >= 76 and tail[end - 76 : end - 72] == b"PK\x06\x06":
             sizes = [int.from_bytes(tail[end - 36 : end - 28], "little")]
@@ -126,7 +127,8 @@ def _extract(
     parts = _parts(name)
     if name.endswith("/"):
         return ArchiveEntry(parts)
-    if problem := _reason_to_leave(name, info):
+    problem = _reason_to_leave(name, info)
+    if problem:
         return ArchiveEntry(parts, problem=problem)
     try:
         workspace.mkdir(parents=True, exist_ok=True)

@@ -32,8 +32,9 @@ def find_submissions(
     *,
     is_upload: bool = False,
 ) -> Found:
-    """Archives are unpacked under `workspace`, which must outlive the submissions' paths.
+    """Find each student's attempts in a folder, an archive or a file.
 
+    Archives are unpacked under `workspace`, which must outlive the submissions' paths.
     `is_upload` applies the smaller limits of one handing-in on the server.
     """
     by_id = {handout.assignment: handout for handout in handouts}
@@ -111,7 +112,7 @@ def _when(upload: InspectedFile) -> tuple[float, int]:
 
 
 def _likelihood(upload: InspectedFile) -> tuple[int, bool, int, int, str]:
-    """Of being the final copy, where no system recorded an order."""
+    """Rank a file's chance of being the final copy, where no system recorded an order."""
     inner = upload.hand_in.inner
     is_named = stem(inner[-1]) == _notebook_of(upload)
     return upload.work.size, is_named, -len(inner), copy_number(inner[-1]), upload.shown
@@ -238,7 +239,7 @@ def _deserves_a_word(upload: InspectedFile) -> bool:
 def _files_beside(
     notebooks: Sequence[InspectedFile], others: Sequence[InspectedFile]
 ) -> dict[str, Path]:
-    """Of several copies of a file, the last that isn't from a later handing-in."""
+    """Choose, of several copies of a file, the last that isn't from a later handing-in."""
     time = max(_when(upload)[0] for upload in notebooks)
     files = {}
     for other in sorted(others, key=lambda other: (_when(other)[0] <= time, _when(other))):

@@ -75,13 +75,15 @@ def inspect(
         notebook, repairs = load_notebook(entry.path)
     except InputError as error:
         return without_match(f"{error}.", damaged=True, fragment=entry.head(_FRAGMENT_BYTES))
-    if match := recogniser.match(notebook, hand_in.inner[-1], expected):
+    match = recogniser.match(notebook, hand_in.inner[-1], expected)
+    if match:
         read = workspace / f"{secrets.token_hex(8)}.json"
         workspace.mkdir(parents=True, exist_ok=True)
         read.write_text(json.dumps(notebook))
         work = work_in(notebook, recogniser.handouts[match.assignment], match.notebook)
         return replace(upload, match=match, warnings=(*warnings, *repairs), work=work, read=read)
-    if declared := declared_assignment(notebook):
+    declared = declared_assignment(notebook)
+    if declared:
         return without_match(f"is the notebook of {declared}, which is not a known assignment.")
     return without_match(
         "is a notebook, but has neither the cells nor the answers of an assignment."

@@ -53,7 +53,7 @@ class ListedFile:
         return head.startswith("{") and any(key in head for key in ('"cell_type"', '"nbformat"'))
 
     def head(self, size: int) -> str:
-        """The ASCII characters among the first bytes, whatever the encoding."""
+        """Read the ASCII characters among the first bytes, whatever the encoding."""
         try:
             if self.path is None or not self.path.is_file():
                 return ""
@@ -64,7 +64,7 @@ class ListedFile:
 
 
 def list_source(source: Path, workspace: Path, is_upload: bool = False) -> list[ListedFile]:
-    """Every file and empty folder. Raises InputError if the source as a whole cannot be used."""
+    """List every file and empty folder. Raises InputError if the whole source is unusable."""
     if not os.path.exists(source):
         raise InputError(f"{source} does not exist.")
     total = UnpackingAllowance(limits.DOWNLOAD_BYTES, limits.DOWNLOAD_ENTRIES)
@@ -115,7 +115,7 @@ def is_archive(name: str) -> bool:
 
 
 def printable(name: str) -> str:
-    """The same on every file system, and safe to print."""
+    """Spell a name the same on every file system, and safe to print."""
     if _is_raw(name):
         name, _ = decode(os.fsencode(name), name)
     name = unicodedata.normalize("NFC", name)

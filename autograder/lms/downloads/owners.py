@@ -51,11 +51,12 @@ class OwnerFinder:
         ]
 
     def hand_ins(self, source: Path, entries: list[ListedFile]) -> list[OwnedFile]:
-        """`source` is absolute. Its own name counts where it lies inside a class's folder."""
+        """Give each file its owner. The name of `source`, which is absolute, may say it too."""
         single = len(entries) == 1 and entries[0].path == source
         folder = source.parent if single else source
         name, above = printable(folder.name), printable(folder.parent.name)
-        if label := self._label(name, strict=True):
+        label = self._label(name, strict=True)
+        if label:
             return list(self._of_student(label, entries, 0, ()))
         name = stem(name) if is_zip(name) else name
         assignment = self._assignment(name)
@@ -64,7 +65,8 @@ class OwnerFinder:
             or any(entry.parts == (TIMESTAMP,) for entry in entries)
             or (single and (folder / TIMESTAMP).is_file())
         ):
-            if single and (stamp := folder / TIMESTAMP).is_file() and not stamp.is_symlink():
+            stamp = folder / TIMESTAMP
+            if single and stamp.is_file() and not stamp.is_symlink():
                 entries = [*entries, ListedFile((TIMESTAMP,), stamp)]
             label = FileLabel(student_id(above), assignment=assignment)
             return list(self._of_student(label, entries, 0, ()))
@@ -92,7 +94,8 @@ class OwnerFinder:
             title = stem(name) if is_zip(name) else name
             alone = len(folders) == 1 and not work and folder != "submitted"
             strict = not is_zip(name) and self._is_in_tree(group, depth)
-            if label := self._label(name, strict=strict):
+            label = self._label(name, strict=strict)
+            if label:
                 yield from self._of_student(_with(label, assignment), group, depth + 1, batch)
             elif inner := self._assignment(title):
                 yield from self._of_class(group, depth + 1, folder, inner)
@@ -123,7 +126,8 @@ class OwnerFinder:
         in_class = more or any(labels.values()) or any(students)
         for entry in files:
             name = entry.parts[-1]
-            if label := labels[entry]:
+            label = labels[entry]
+            if label:
                 yield OwnedFile(entry, _with(label, assignment), (label.file or name,), batch)
             elif names[entry] and names[entry] in students:
                 label = FileLabel(student_id(names[entry]), assignment=assignment)
@@ -150,7 +154,8 @@ class OwnerFinder:
             inner = entry.parts[depth:]
             folders = inner if entry.is_folder or entry.problem else inner[:-1]
             own = label
-            if folders and not label.assignment and (named := self._assignment(folders[0])):
+            named = self._assignment(folders[0]) if folders and not label.assignment else ""
+            if named:
                 own, inner = (label if uploaded else _with(label, named)), inner[1:]
             above = (entry.parts[:end] for end in range(depth, len(entry.parts)))
             stamp = next((stamps[place] for place in above if place in stamps), None)
@@ -178,7 +183,7 @@ class OwnerFinder:
         return 2 * sum(self._label(name) is not None for name in names) > len(names)
 
     def _is_in_tree(self, group: list[ListedFile], depth: int) -> bool:
-        """Whether the folder at `depth` is a student's in <student>/<assignment>/."""
+        """Tell whether the folder at `depth` is a student's in <student>/<assignment>/."""
         below = [entry for entry in group if len(entry.parts) > depth + 1]
         inside = [entry for entry in below if self._assignment(entry.parts[depth + 1])]
         files = [e.parts[depth + 2] for e in inside if len(e.parts) > depth + 2]

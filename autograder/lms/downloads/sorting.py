@@ -18,12 +18,12 @@ Earlier = Mapping[Trace, str]
 
 
 def trace(lms_id: str, upload: int, notebook_of: str) -> Trace:
-    """What shows that a file was seen before. A Moodle team keeps its number all term."""
+    """Give what shows that a file was seen before. A Moodle team keeps its number all term."""
     return lms_id, upload, "" if upload else notebook_of
 
 
 def _handed_in(uploads: Iterable[InspectedFile]) -> dict[Batch, list[set[str]]]:
-    """For each batch, each student's assignments."""
+    """List, for each batch, each student's assignments."""
     students: dict[Batch, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for upload in uploads:
         if upload.match:
@@ -33,7 +33,7 @@ def _handed_in(uploads: Iterable[InspectedFile]) -> dict[Batch, list[set[str]]]:
 
 
 def usual_assignments(uploads: Iterable[InspectedFile]) -> dict[Batch, str]:
-    """For each batch, the assignment that leads, if most of its students handed that one in."""
+    """Find, for each batch, the assignment that most of its students handed in, if any."""
     usual = {}
     for batch, students in _handed_in(uploads).items():
         (leader, count), *others = Counter(name for own in students for name in own).most_common(2)
@@ -43,7 +43,7 @@ def usual_assignments(uploads: Iterable[InspectedFile]) -> dict[Batch, str]:
 
 
 def slots(uploads: Sequence[InspectedFile], earlier: Earlier) -> dict[Batch, str]:
-    """For each batch that is for one assignment, which one.
+    """Find the assignment of each batch that is for a single one.
 
     In a small class, the students who upload last week's notebook can be the majority. So in an
     LMS's download, files that the course has seen come first, and then an assignment that is new
@@ -96,7 +96,7 @@ class AssignmentSorter:
         self._usual, self._slots = usual_assignments(uploads), slots(uploads, earlier)
 
     def piles(self, uploads: Sequence[InspectedFile]) -> dict[str, Pile]:
-        """By assignment, or under "" where nothing tells which. The uploads are one student's."""
+        """Sort one student's files by assignment, or under "" where nothing tells which."""
         piles: dict[str, Pile] = defaultdict(Pile)
         matched = self._meant_as_work([(a, a.match) for a in uploads if a.match])
         strays = []
@@ -108,17 +108,16 @@ class AssignmentSorter:
         graded = set(piles)
         unplaced = []
         for upload in uploads:
-            if upload.match is None and (assignment := self._place(upload, graded)):
-                piles[assignment].other.append(upload)
-            elif upload.match is None:
-                unplaced.append(upload)
+            if upload.match is None:
+                assignment = self._place(upload, graded)
+                (piles[assignment].other if assignment else unplaced).append(upload)
         for upload, match in strays:
             self._place_stray(upload, match.assignment, piles, graded)
         self._place_the_rest(unplaced, piles, has_strays=bool(strays))
         return {name: pile for name, pile in piles.items() if self._only in (None, name)}
 
     def _expected(self, upload: InspectedFile) -> str | None:
-        """The assignment that it was handed in for, where that is known."""
+        """Give the assignment that it was handed in for, where that is known."""
         hand_in = upload.hand_in
         slot = self._slots.get(hand_in.batch) if hand_in.label.is_from_an_lms else None
         return hand_in.label.assignment or self._only or slot
@@ -149,11 +148,13 @@ class AssignmentSorter:
         return kept
 
     def _place(self, upload: InspectedFile, graded: Collection[str]) -> str:
-        if filed_under := upload.hand_in.label.assignment:
+        filed_under = upload.hand_in.label.assignment
+        if filed_under:
             return filed_under
         if (graded and not upload.damaged) or self._is_in_unknown_folder(upload):
             return ""
-        if named := self._recogniser.by_name("/".join(upload.hand_in.inner)):
+        named = self._recogniser.by_name("/".join(upload.hand_in.inner))
+        if named:
             return named
         return next(iter(upload.traces_of)) if len(upload.traces_of) == 1 else ""
 
@@ -167,7 +168,7 @@ class AssignmentSorter:
     def _place_stray(
         self, upload: InspectedFile, actual: str, piles: dict[str, Pile], graded: Collection[str]
     ) -> None:
-        """The notebook of one assignment, where that of another was expected."""
+        """Place the notebook of one assignment, where that of another was expected."""
         filed_under, expected = upload.hand_in.label.assignment, self._expected(upload) or ""
         problem = f"{upload.shown} is the notebook of {actual}, not of {expected}."
         if filed_under or self._is_one_file or self._slots.get(upload.hand_in.batch) == expected:
