@@ -8,7 +8,7 @@ import logging
 import secrets
 import threading
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -31,6 +31,7 @@ from autograder.course.entries import (
     Received,
     Release,
     SettingsText,
+    SharedName,
 )
 from autograder.course.facts import Facts
 from autograder.course.final import NOT_SUBMITTED, Final, ToDo
@@ -290,6 +291,13 @@ class Course:
                 if after != before or member.student not in known:
                     self.add((store.folder_name(member.student), ALL), after, who)
 
+    def note_namesakes(self, people: Iterable[Member]) -> None:
+        """Stores each name that several of these students have."""
+        names = Counter(name for _, name in {(own.student, own.name.casefold()) for own in people})
+        for name in sorted(names.keys() - self.facts.shared_names):
+            if name and names[name] > 1:
+                self.add((ALL, ALL), SharedName(name))
+
     def describe(self, assignment: str, description: Description) -> None:
         """Stores an assignment's cells and keys. Refuses to drop a cell that has manual grades."""
         with self.writing():
@@ -376,7 +384,10 @@ class Course:
             if name not in made:
                 own, zone = facts.settings.of(name), facts.settings.time_zone
                 stock, is_set = self._stock_penalty, name in facts.settings.assignments
-                made[name] = Rules(facts.of(name), own, zone, str(self.path), stock, is_set)
+                shared = tuple(
+                    key for key in own.extensions if key.casefold() in facts.shared_names
+                )
+                made[name] = Rules(facts.of(name), own, zone, str(self.path), stock, is_set, shared)
             return made[name]
 
         return rules

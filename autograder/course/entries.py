@@ -285,6 +285,14 @@ class Revocation:
     is_instructor: bool = False
 
 
+@dataclass(frozen=True)
+class SharedName:
+    """Several students have this name, so an extension can't use it."""
+
+    name: str
+    """In lower case."""
+
+
 Decision = Points | ExtraCredit | Comment | Pick | Dismissal | Extension | HandedIn
 
 KINDS: dict[str, type] = {
@@ -310,6 +318,7 @@ KINDS: dict[str, type] = {
     "column": LmsColumn,
     "founding": Founding,
     "settings": SettingsText,
+    "shared name": SharedName,
     "link": Link,
     "revocation": Revocation,
 }

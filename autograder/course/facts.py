@@ -15,6 +15,7 @@ from autograder.course.entries import (
     Release,
     Revocation,
     SettingsText,
+    SharedName,
 )
 from autograder.course.people import Member
 from autograder.course.record import Entry
@@ -43,6 +44,7 @@ class Facts:
 
     secret: str = ""
     members: dict[str, Member] = field(default_factory=dict)
+    shared_names: frozenset[str] = frozenset()
     assignments: dict[str, AssignmentFacts] = field(default_factory=dict)
     links: dict[str, Link] = field(default_factory=dict)
     """Those that work, by their digests."""
@@ -73,6 +75,8 @@ class Facts:
                 self.secret = item.secret
             case SettingsText():
                 self.settings_text = item
+            case SharedName():
+                self.shared_names |= {item.name}
             case Link():
                 self.links[item.digest] = item
             case Revocation():

@@ -66,7 +66,7 @@ class ListedPerson(Member):
         return bool(self.name or not self.teams) and not names_differ(" ".join(words), self.name)
 
 
-class Evidence(IntEnum):
+class IdEvidence(IntEnum):
     """What a row and a student have in common, from the surest down."""
 
     COURSE_ID = 1
@@ -97,7 +97,7 @@ class Roll:
 
     def __init__(self, members: Iterable[Member], histories: Iterable[History]) -> None:
         self._members = {member.student: member for member in members}
-        self._index: dict[tuple[Evidence, str], set[str]] = defaultdict(set)
+        self._index: dict[tuple[IdEvidence, str], set[str]] = defaultdict(set)
         self._folded: dict[str, str] = {}
         self._download_ids: dict[str, str] = {}
         """From the id that a download by itself gives someone, to the one they have here."""
@@ -127,14 +127,14 @@ class Roll:
         """List the students who have this name. That doesn't show that one of them is meant."""
         return sorted({id for own in name_spellings(name) for id in self._named.get(own, ())})
 
-    def claims(self, person: ListedPerson, assignment: str = "") -> dict[str, Evidence]:
+    def claims(self, person: ListedPerson, assignment: str = "") -> dict[str, IdEvidence]:
         """Find each student whom the row may mean, with the surest evidence for them."""
         ids = [person.student, person.lms_user_id, person.email, *person.logins]
         keys = [
-            (Evidence.NUMBER_IN_DOWNLOAD, person.lms_user_id),
-            (Evidence.LMS_USER_ID, person.lms_user_id),
-            (Evidence.EMAIL, person.email),
-            *((Evidence.OTHER_ID, key) for id in ids for key in (id, id.partition("@")[0])),
+            (IdEvidence.NUMBER_IN_DOWNLOAD, person.lms_user_id),
+            (IdEvidence.LMS_USER_ID, person.lms_user_id),
+            (IdEvidence.EMAIL, person.email),
+            *((IdEvidence.OTHER_ID, key) for id in ids for key in (id, id.partition("@")[0])),
         ]
         found = [
             (evidence, student)
@@ -146,7 +146,7 @@ class Roll:
         if by_id and not self._has_another_number(
             by_id, replace(person, lms_user_id=""), assignment
         ):
-            found.append((Evidence.COURSE_ID, by_id))
+            found.append((IdEvidence.COURSE_ID, by_id))
         found += self._by_folders(person, assignment)
         return {student: evidence for evidence, student in sorted(found, reverse=True)}
 
@@ -159,7 +159,7 @@ class Roll:
         """Find the id under which the course knows this very person, if it surely does."""
         claims = self.claims(person)
         found = self.recognise(person)
-        if not found or claims[found[0]] > Evidence.EMAIL:
+        if not found or claims[found[0]] > IdEvidence.EMAIL:
             return None
         # Moodle's downloads may have given one person an id in each assignment.
         chosen = [id for id in found if id.casefold() not in self._download_ids] or found[:1]
@@ -167,9 +167,9 @@ class Roll:
 
     def rows_of(
         self, people: Mapping[int, ListedPerson], assignment: str
-    ) -> dict[str, tuple[Evidence, list[int]]]:
+    ) -> dict[str, tuple[IdEvidence, list[int]]]:
         """Find, for each student, the rows with the surest evidence. A team has several."""
-        claimed: dict[str, dict[Evidence, list[int]]] = defaultdict(lambda: defaultdict(list))
+        claimed: dict[str, dict[IdEvidence, list[int]]] = defaultdict(lambda: defaultdict(list))
         for row, person in people.items():
             for student, evidence in self.claims(person, assignment).items():
                 claimed[student][evidence].append(row)
@@ -209,10 +209,10 @@ class Roll:
         # Nobody has two numbers in one assignment.
         return None if student and self._participants.get((student, assignment)) else student
 
-    def _by_folders(self, person: ListedPerson, assignment: str) -> list[tuple[Evidence, str]]:
-        numbers = [(Evidence.NUMBER_IN_DOWNLOAD, person.participant)]
+    def _by_folders(self, person: ListedPerson, assignment: str) -> list[tuple[IdEvidence, str]]:
+        numbers = [(IdEvidence.NUMBER_IN_DOWNLOAD, person.participant)]
         if assignment and not person.participant:
-            numbers += [(Evidence.OTHER_ID, id) for id in (person.student, person.lms_user_id)]
+            numbers += [(IdEvidence.OTHER_ID, id) for id in (person.student, person.lms_user_id)]
         own = [
             (evidence, folder)
             for evidence, number in numbers
@@ -220,7 +220,7 @@ class Roll:
             if number and person.has_folder(folder.name)
         ]
         teams = [
-            (Evidence.TEAM, folder)
+            (IdEvidence.TEAM, folder)
             for team in person.teams
             for folder in self._by_folder_name.get(tuple(name_words(team)), ())
         ]
@@ -242,9 +242,9 @@ class Roll:
         student = member.student
         self._members[student] = member
         self._folded.setdefault(student.casefold(), student)
-        self._file(student, Evidence.LMS_USER_ID, member.lms_user_id)
-        self._file(student, Evidence.EMAIL, member.email)
-        self._file(student, Evidence.OTHER_ID, student, member.lms_user_id, member.email)
+        self._file(student, IdEvidence.LMS_USER_ID, member.lms_user_id)
+        self._file(student, IdEvidence.EMAIL, member.email)
+        self._file(student, IdEvidence.OTHER_ID, student, member.lms_user_id, member.email)
         self._file_name(student, member.name)
 
     def _note(self, student: str, assignment: str, attempt: Attempt) -> None:
@@ -253,8 +253,8 @@ class Roll:
             self._download_ids[id_in_download(attempt.name, attempt.lms_id).casefold()] = student
         if attempt.canvas_user:
             self._canvas_users[student] = attempt.canvas_user
-            self._file(student, Evidence.NUMBER_IN_DOWNLOAD, attempt.canvas_user)
-            self._file(student, Evidence.OTHER_ID, attempt.canvas_user)
+            self._file(student, IdEvidence.NUMBER_IN_DOWNLOAD, attempt.canvas_user)
+            self._file(student, IdEvidence.OTHER_ID, attempt.canvas_user)
             return
         folder = _NumberedFolder(student, attempt.name, attempt.slot or assignment)
         if attempt.lms_id:
@@ -263,7 +263,7 @@ class Roll:
         if name_words(attempt.name):
             self._by_folder_name[tuple(name_words(attempt.name))].add(folder)
 
-    def _file(self, student: str, evidence: Evidence, *keys: str) -> None:
+    def _file(self, student: str, evidence: IdEvidence, *keys: str) -> None:
         for key in filter(None, keys):
             self._index[evidence, identifier(key)].add(student)
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from autograder.course.counting import Choice, choose
 from autograder.course.entries import WHOLE, Received
 from autograder.course.facts import AssignmentFacts
-from autograder.course.final import Final, Tried
+from autograder.course.final import Final, ToDo, Tried
 from autograder.course.history import History
 from autograder.course.lateness import Deadline, Lateness, LateRule, StockPenalty
 from autograder.course.marks import (
@@ -41,6 +41,8 @@ class Rules:
     """The course directory, for the commands that the to-do list gives."""
     stock_penalty: StockPenalty | None = None
     is_in_settings: bool = False
+    unclear_extensions: tuple[str, ...] = ()
+    """Those that are for a name which several students have. They apply to nobody."""
 
     @cached_property
     def basis(self) -> str:
@@ -51,7 +53,7 @@ class Rules:
             (facts.description.cells, facts.description.keys, sorted(facts.damaged)),
             (facts.due_in_gradebook, facts.has_uploads, self.is_in_settings),
             (settings.due, settings.late_penalty_per_day, settings.counts, settings.extensions),
-            (self.zone, self.course, self.stock_penalty),
+            (self.zone, self.course, self.stock_penalty, self.unclear_extensions),
         )[:16]
 
     def policy(self, history: History) -> str:
@@ -94,6 +96,15 @@ def final_score(history: History, member: Member | None, rules: Rules) -> Final:
         penalties = dict(history.stock.penalties)
         final = replace(final, lateness=replace(final.lateness, is_unknown=False))
     to_do = to_do_list(final, history, choice, rules.facts, late, rules.course)
+    if final.lateness.days and late.has_penalty:
+        to_do += tuple(
+            ToDo(
+                f"The extension for {name} could be for any student with that name.",
+                "Write the student's id in course.toml instead.",
+                holds=True,
+            )
+            for name in _unclear_extensions(final, rules)
+        )
     final = replace(final, penalties=penalties, to_do=to_do)
 
     if not any(item.holds for item in to_do):
@@ -123,9 +134,15 @@ def _blank(history: History, member: Member | None, rules: Rules) -> Final:
         lms_user_id=member.lms_user_id,
     )
     settings = rules.settings
-    extension = settings.extension_of(names_of(blank), history.extension)
+    names = names_of(blank) - {name.casefold() for name in _unclear_extensions(blank, rules)}
+    extension = settings.extension_of(names, history.extension)
     due = settings.due or rules.facts.due_in_gradebook
     return replace(blank, deadline=Deadline(due, extension, settings.late_penalty_per_day))
+
+
+def _unclear_extensions(final: Final, rules: Rules) -> list[str]:
+    names = names_of(final) - {final.student.casefold()}
+    return [name for name in rules.unclear_extensions if name.casefold() in names]
 
 
 def _tried(history: History, received: Received, choice: Choice | None, late: LateRule) -> Tried:

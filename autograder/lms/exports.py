@@ -8,8 +8,7 @@ from pathlib import Path
 
 from autograder.course.directory import Course
 from autograder.course.entries import ALL, Announcement, LmsColumn
-from autograder.course.final import NOT_SUBMITTED, Final, ToDo
-from autograder.course.people import names_of
+from autograder.course.final import NOT_SUBMITTED, Final
 from autograder.errors import InputError
 from autograder.files import write_atomically
 from autograder.lms.rosters import read_class_table, read_roster, with_roster
@@ -17,7 +16,6 @@ from autograder.lms.sheets import ExportReport, GradeSheet, fill, find_rows, sti
 from autograder.lms.systems import every_lms
 from autograder.lms.times import take_from_template
 from autograder.pages.spreadsheet import as_csv, as_number, as_text
-from autograder.results import Status
 from autograder.trees import zipped
 
 _CSV_COLUMNS = (
@@ -121,10 +119,8 @@ def _finals(
     stored = [course.final(key) for key in keys] if request.is_feedback else course.finals(keys)
     people, warnings = read_roster(request.roster) if request.roster else ([], ())
     finals = []
-    for assignment, group in groupby(stored, key=lambda final: final.assignment):
+    for _, group in groupby(stored, key=lambda final: final.assignment):
         own = list(_without_other_ids(list(group)))
-        for name in course.settings.of(assignment).extensions:
-            own = _unless_shared(name, own)
         if request.so_far and not request.is_feedback:
             own = [_so_far(final) if final.is_only_unread else final for final in own]
         finals += with_roster(own, people, spread=not request.is_feedback) if people else own
@@ -137,27 +133,6 @@ def _without_other_ids(finals: list[Final]) -> Iterator[Final]:
     for final in finals:
         if final.status != NOT_SUBMITTED or final.email.casefold() not in addresses:
             yield final
-
-
-def _unless_shared(name: str, finals: list[Final]) -> list[Final]:
-    """Hold back the scores that depend on which of several students an extension means."""
-    meant = [
-        own for own in finals if own.status != NOT_SUBMITTED and name.casefold() in names_of(own)
-    ]
-    if len(meant) < 2:
-        return finals
-    ids = [final.student for final in meant]
-    cause = f"The extension for {name!r} fits {', '.join(ids)}."
-    doubt = ToDo(cause, "Write the student's id in course.toml.", holds=True)
-
-    def held(final: Final) -> Final:
-        time, due = final.lateness.submitted_at, final.deadline.due
-        if final.student not in ids or (time and due and time <= due):
-            return final
-        to_do = (*final.to_do, doubt)
-        return replace(final, status=Status.NEEDS_REVIEW, raw_score=None, to_do=to_do)
-
-    return list(map(held, finals))
 
 
 def _so_far(final: Final) -> Final:

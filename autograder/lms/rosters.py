@@ -9,7 +9,7 @@ from autograder.course.directory import Course
 from autograder.course.final import NOT_SUBMITTED, Final
 from autograder.course.lateness import Deadline
 from autograder.course.names import id_in_download, name_words, student_id
-from autograder.course.people import Evidence, ListedPerson, Member
+from autograder.course.people import IdEvidence, ListedPerson, Member
 from autograder.errors import InputError
 from autograder.lms.sheets import roll_of
 from autograder.lms.systems import every_lms
@@ -142,6 +142,9 @@ def enrol(course: Course, people: Sequence[ListedPerson]) -> list[Member]:
         for student, own in enrolled.items()
     ]
     course.add_students(members)
+    # A student who is invited later may have the name of one who is there.
+    invited = {*enrolled, *(link.person for link in course.facts.links.values())}
+    course.note_namesakes(own for id, own in course.facts.members.items() if id in invited)
     return members
 
 
@@ -157,7 +160,7 @@ def with_roster(finals: list[Final], people: Sequence[ListedPerson], spread: boo
     for final in sorted(finals, key=lambda final: final.status != NOT_SUBMITTED):
         evidence, rows = rows_of.get(final.student, (None, []))
         described[final.student] = final
-        if evidence == Evidence.TEAM:
+        if evidence == IdEvidence.TEAM:
             teams.append((final, rows))
         elif len(rows) == 1:
             person = listed[rows[0]]

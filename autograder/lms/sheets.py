@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from autograder.course.final import Final
 from autograder.course.history import History
 from autograder.course.names import names_differ
-from autograder.course.people import Evidence, ListedPerson, Member, Roll
+from autograder.course.people import IdEvidence, ListedPerson, Member, Roll
 from autograder.errors import InputError
 from autograder.lms.tables import Table, readings
 from autograder.pages.spreadsheet import as_csv, as_number, as_text
@@ -89,7 +89,7 @@ def find_rows(sheet: GradeSheet, finals: Sequence[Final]) -> dict[str, list[int]
         shared = [sheet.people[row].shown for row in rows if claims[row] > 1]
         if not rows:
             answers[final.student] = _why_no_row(sheet, final, free)
-        elif len(rows) > 1 and evidence != Evidence.TEAM:
+        elif len(rows) > 1 and evidence != IdEvidence.TEAM:
             answers[final.student] = f"fits {len(rows)} rows"
         elif shared:
             answers[final.student] = f"shares the row of {shared[0]!r} with another submission"

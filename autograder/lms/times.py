@@ -12,7 +12,7 @@ from autograder.course.dates import parse_moment
 from autograder.course.directory import Course
 from autograder.course.entries import HandedIn, Key, Received
 from autograder.course.history import History
-from autograder.course.people import Evidence, ListedPerson, Member, Roll
+from autograder.course.people import IdEvidence, ListedPerson, Member, Roll
 from autograder.errors import InputError, Say
 from autograder.lms.rosters import listed_in, read_class_table
 from autograder.lms.sheets import fitting, still_there
@@ -207,7 +207,7 @@ def _note_addresses(
         for person in people
         if person.participant and person.email
         for student, evidence in roll.claims(person, assignment).items()
-        if evidence == Evidence.NUMBER_IN_DOWNLOAD and not roll.member(student).email
+        if evidence == IdEvidence.NUMBER_IN_DOWNLOAD and not roll.member(student).email
     )
 
 

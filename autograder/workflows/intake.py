@@ -10,7 +10,7 @@ from autograder.course.directory import Course
 from autograder.course.entries import IN_PLACE, Key, Pick, StockScores
 from autograder.course.history import History
 from autograder.course.names import student_id
-from autograder.course.people import Roll
+from autograder.course.people import Member, Roll
 from autograder.course.receiving import receive
 from autograder.errors import InputError
 from autograder.lms.downloads.finding import find_submissions
@@ -44,6 +44,7 @@ def take_in(order: Order, session: CourseSession, workspace: Path) -> Wanted:
         check_fit(times, submissions)
     in_place = source == course.path or source.is_relative_to(_submitted_folder(session))
     numbers = receive(course, submissions, IN_PLACE if in_place else str(source))
+    _note_namesakes(course, numbers)
     if times:
         apply_times(course, times, numbers, order.assignment)
     if source.is_file() and len(submissions) == 1 and not in_place and not times:
@@ -70,6 +71,15 @@ def _tell_of_namesakes(
             f"New ids: {len(alike)}, such as {alike[0]}, with names that the course knows. Only "
             "the addresses on Moodle's worksheet, given as --times, join a student's assignments."
         )
+
+
+def _note_namesakes(course: Course, keys: Collection[Key]) -> None:
+    """Two ids with one name in one assignment are two people."""
+    histories, members = course.attempts_only(), course.facts.members
+    for assignment in {assignment for _, assignment in keys}:
+        own = [history for history in histories if history.assignment == assignment]
+        listed = [members[history.student] for history in own if history.student in members]
+        course.note_namesakes([*listed, *(Member(h.student, h.name) for h in own)])
 
 
 def stored_work(order: Order, session: CourseSession, workspace: Path) -> Wanted:
