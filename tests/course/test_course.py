@@ -145,7 +145,7 @@ def test_an_unmatched_file_is_superseded_only_by_a_later_run(path):
     build(path, graded("ada"), refused("ada", assignment=""))
     assert "matched no assignment" in export(path, "csv").warnings[0]
     build(path, graded("ada", 1.0))
-    assert export(path, "csv").warnings == ()
+    assert export(path, "csv").warnings == []
 
 
 @pytest.mark.parametrize(("typed", "expected"), [(6, "10"), (0, "4"), (None, "6")])

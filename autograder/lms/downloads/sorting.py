@@ -106,7 +106,7 @@ class AssignmentSorter:
             else:
                 strays.append((upload, match))
         graded = set(piles)
-        unplaced = []
+        unplaced: list[InspectedFile] = []
         for upload in uploads:
             if upload.match is None:
                 assignment = self._place(upload, graded)
