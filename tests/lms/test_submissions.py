@@ -50,12 +50,8 @@ def counted(*arguments):
     for key, group in groupby(found.submissions, key=lambda own: (own.student, own.assignment)):
         own = list(group)
         attempts = tuple(Received(n, s.attempt, datetime.min) for n, s in enumerate(own))
-        choice = choose(
-            history := History(*key, attempts=attempts),
-            "latest",
-            (),
-            LateRule(history, Deadline(), None, None),
-        )
+        history = History(*key, attempts=attempts)
+        choice = choose(history, "latest", (), LateRule(history, Deadline(), None, None))
         counts = own[choice.received.number]
         facts = vars(counts) | asdict(counts.attempt)
         extra = [
@@ -81,7 +77,8 @@ def outcome(submission):
     if submission.refusal:
         assert not submission.notebooks
         return "refused"
-    (path,) = submission.notebooks.values()
+    (name,) = submission.notebooks
+    path = submission.paths[f"{name}.ipynb"]
     return read_notebook(path)[0].cells[2].source.split()[-1].strip("'")
 
 

@@ -24,7 +24,7 @@ def timed(term):
 
 
 def attempts(term, student):
-    return len(list((term.course / "attempts" / "week-1" / student).glob("*/attempt.json")))
+    return len(list((term.course / "attempts" / "week-1" / student).glob("*/files")))
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_a_graded_download_gets_its_times_without_a_regrade_and_keeps_them(term,
         'Participant 9,Student Three,three@example.org,"Sunday, 4 October 2020, 1:05 PM"\n'
     )
     said = timed("a.zip", table)
-    assert "Changed: student-one_7 (week-1) from 10 to 8: the late penalty is 2" in said
+    assert term.scores() == {"student-one_7": 8, "student-two_8": "needs_review"}
     assert "line 4: 'Student Three'" in said and "No time: student-two_8" in said
     again = timed("a.zip", table) + term.grade("a.zip").stderr + term.grade("course").stderr
     assert "Changed" not in again and len(term.runners.jobs) == jobs
@@ -102,17 +102,17 @@ def test_a_table_and_a_download_of_different_days_are_not_joined(term, timed):
         (f"{WORKSHEET}Participant 101,Student Two,,2020-10-01 09:00\n", "no undated attempt"),
     ],
 )
-def test_a_doubtful_row_is_listed_and_costs_nothing(term, timed, table, doubt):
+def test_a_doubtful_row_is_listed_and_not_used(term, timed, table, doubt):
     names = "onestudent_101_5001_a.ipynb", "onestudent_LATE_102_5002_a.ipynb"
     assert doubt in timed(term.download("a", dict.fromkeys(names, term.notebook())), table)
-    assert term.scores() == {"onestudent_101": 10, "onestudent_102": 9}
+    assert term.scores() == {"onestudent_101": 10, "onestudent_102": "needs_review"}
     assert not any(row["submitted_at"] for row in term.rows().values())
 
 
 def test_another_assignments_worksheet_gives_no_time(term, timed):
     table = f"{WORKSHEET}Participant 31,Student One,one@example.org,2020-10-09 12:00\n"
     assert "Time not used" in timed(term.download("a", {ONE: term.notebook()}), table)
-    assert term.scores() == {"student-one_7": 10}
+    assert term.scores() == {"student-one_7": "needs_review"}
 
 
 def test_a_teams_rows_give_its_folder_the_time(term, timed):
