@@ -109,6 +109,7 @@ def test_it_takes_a_numpy_assignment_from_its_author_to_a_grade(bare, tmp_path):
         ("demo --serve --port 0", "server"),
         ("alike --course course", "server"),
         ("scheduler tcp://127.0.0.1:0", "cluster"),
+        ("worker tcp://127.0.0.1:0", "cluster"),
         ("grade . --course course --slurm", "cluster"),
     ],
 )

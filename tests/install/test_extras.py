@@ -18,7 +18,12 @@ from tests.classroom import FIRST, STOCK
 
 ROOT = Path(__file__).parents[2]
 BARE_ROOMS = "book cli course frameworks lms notebooks pages runners sandbox student tasks timing"
-NOT_BARE = ("autograder.pages.likeness", "autograder.runners.cluster", "autograder.runners.slurm")
+NOT_BARE = (
+    "autograder.pages.likeness",
+    "autograder.runners.cluster",
+    "autograder.runners.slurm",
+    "autograder.workflows.migration.format_",
+)
 """Their callers ask for the extra first."""
 IMPORTING = """\
 import importlib, sys
