@@ -15,8 +15,8 @@ def keep_private(places: Collection[Path], group: str | None, say: Say) -> None:
     for place in places if os.name == "posix" else ():
         if not place.exists():
             continue
-        status = place.stat()
-        mode = stat.S_IMODE(status.st_mode)
+        refuse_if_shared(place)
+        mode = stat.S_IMODE(place.stat().st_mode)
         try:
             if group and (place.group() != group or mode & 0o067 != 0o060):
                 _share(place, group)
@@ -33,6 +33,12 @@ def keep_private(places: Collection[Path], group: str | None, say: Say) -> None:
                     f"Every user of this host can read {place}, and that can't be changed from "
                     f"here: {error.strerror}. Ask its owner to run `chmod o= {place}`."
                 ) from None
+
+
+def refuse_if_shared(folder: Path) -> None:
+    """Closing a folder such as /tmp would lock its other users out."""
+    if folder.exists() and folder.stat().st_mode & stat.S_ISVTX:
+        raise InputError(f"All users share {folder}. Give private files a folder of their own.")
 
 
 def _share(place: Path, group: str) -> None:

@@ -198,7 +198,7 @@ class Record:
         if self.is_in_transaction:
             yield self._own.database
             return
-        address = f"{self.path.as_uri()}?mode=rw"
+        address = f"{self.path.absolute().as_uri()}?mode=rw"
         with (
             storage_errors(self.path.parent),
             closing(sqlite3.connect(address, 120, isolation_level=None, uri=True)) as database,

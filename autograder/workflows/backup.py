@@ -78,7 +78,7 @@ def backup(session: CourseSession, out: Path) -> list[str]:
         raise InputError(
             f"{out} is inside the course. Choose a place outside it, or in {BACKUPS}/."
         )
-    if out.exists() and not zipfile.is_zipfile(out):
+    if out.exists() and not (zipfile.is_zipfile(out) and zipfile.Path(out, _MANIFEST).exists()):
         raise InputError(f"{out} exists, and is no backup. Name another file.")
     session.take_in_edits()
     damage = find_damage(course, thoroughly=True)

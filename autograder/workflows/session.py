@@ -178,6 +178,7 @@ def open_course(
     root = Path(path).resolve()
     if root.exists() and not root.is_dir():
         raise InputError(f"{root} is a file. The course must be a folder.")
+    privacy.refuse_if_shared(root)
     marks = (RECORD_FILE, f"{BOOKKEEPING}/format", *_NBGRADERS_FILES)
     if not (create or any((root / name).exists() for name in marks)):
         raise InputError(f"{path} is not a course. `autograder bundle` or `grade` creates one.")

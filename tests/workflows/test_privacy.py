@@ -60,3 +60,10 @@ def test_only_grading_waits_for_another_grading(term):
     with alone(term.course, "grading", ""):
         assert "Another autograder command" in term.grade("a", status=2).stderr
         assert term.scores() == {"ann": 10}
+
+
+def test_a_folder_that_all_users_share_is_refused_and_left_open(term):
+    term.course.mkdir()
+    term.course.chmod(0o1777)
+    assert "folder of their own" in term.run("bundle", "--assignment", "week-1", status=2).stderr
+    assert term.course.stat().st_mode & 0o777 == 0o777 and not any(term.course.iterdir())
