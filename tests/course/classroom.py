@@ -140,6 +140,7 @@ def finals(session):
 
 def export(path, *arguments, **options):
     with opened(path, create=False) as session:
+        session.write_copies()
         return exports.export(session.course, exports.ExportRequest(*arguments, **options))
 
 

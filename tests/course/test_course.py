@@ -108,6 +108,7 @@ def test_points_and_cells_can_change_after_submissions(path):
     grade_by_hand(path, "ada", "why", 1.5)
     with opened(path) as session:
         install(session, points=9, tasks=("fast_steps", "extra"))
+        session.write_copies()
     with gradebook(path) as book:
         notebook = book.find_submission_notebook(LAB, LAB, "ada")
         assert notebook.max_score == 15

@@ -76,7 +76,7 @@ def test_a_term_ends_with_one_score_on_every_page(real_term):
         "cy_13": "needs_review",
         "dee_14": 9,
     }
-    assert "Waiting for the instructor" in term.page("cy_13", 2)
+    assert "4 of 12 points so far" in term.page("cy_13", 2)
     term.run("pick", "bob_12", "--assignment", "week-1", "--attempt", "1")
     term.write("from-bob.ipynb", term.notebook(second=0, week=2))
     term.grade("from-bob.ipynb", "--student", "bob_12")
@@ -104,7 +104,7 @@ def test_a_term_ends_with_one_score_on_every_page(real_term):
             ).read_text()
             assert float(re.search(r"\(Score: ([\d.]+) / 12", feedback)[1]) == score
             assert term.shown(student, week) == {score}
-            assert "Waiting" not in term.page(student, week) and "not final" not in feedback
+            assert "so far" not in term.page(student, week) and "not final" not in feedback
             column = canvas[student[-2:]][f"Week {week} (7{week})"]
             assert float(column) == round(score * (1 if week == 1 else 100), 2)
     page = term.page("bob_12")
