@@ -143,9 +143,13 @@ def _may_be_a_group(final: Final, person: ListedPerson) -> bool:
         return False
     # Older versions of Canvas dropped each letter outside A to Z from a file's name.
     own = [person.name, person.name.encode("ascii", "ignore").decode(), *person.logins]
-    words = sorted({word for name in own for word in name_words(name)}, key=len, reverse=True)
+    words = {word for name in own for word in name_words(name)}
     in_download = "".join(name_words(final.name_in_download))
-    return bool(words and re.sub("|".join(words), "", in_download))
+    ends = {0}  # The lengths up to which the file's name is made of the person's own words.
+    for start in range(len(in_download)):
+        if start in ends:
+            ends |= {start + len(word) for word in words if in_download.startswith(word, start)}
+    return bool(words) and len(in_download) not in ends
 
 
 def _find_columns(
