@@ -57,25 +57,19 @@ def saved_fields(final: Final, history: History, settings: Settings) -> dict[str
 
 def changed_fields(form: Fields, saved: Fields) -> dict[str, str]:
     """Finds what the author has typed, unless the record has just that already."""
-    texts = {name: _tidy(text) for name, text in form.items()}
-    return {
-        name: text
-        for name, text in texts.items()
-        if f"was:{name}" in texts
-        and text not in (texts[f"was:{name}"], _tidy(saved.get(name, "\0")))
-    }
+    changed = {}
+    for name in (name for name in form if f"was:{name}" in form):
+        text, is_gone = _tidy(form[name]), name not in saved
+        is_settled = name.startswith("confirm:") if is_gone else text == _tidy(saved[name])
+        if text != _tidy(form[f"was:{name}"]) and not is_settled:
+            changed[name] = text
+    return changed
 
 
 def decisions_in(
     form: Fields, changed: Fields, final: Final, history: History, settings: Settings
 ) -> list[Decision]:
-    """Reads the button that was pressed, and the changed fields. Raises InputError."""
-    if "pick" in form:
-        return [Pick(None if form["pick"] == "auto" else history.number_of(form["pick"]))]
-    if "dismiss" in form:
-        return [Dismissal(history.number_of(form["dismiss"]))]
-    if "bring_back" in form:
-        return [Dismissal(history.number_of(form["bring_back"]), is_dismissed=False)]
+    """Reads the changed fields, and the button that was pressed. Raises InputError."""
     made: list[Decision] = []
     manual = {mark.id: mark.manual for mark in final.marks.cells}
     for name, text in changed.items():
@@ -95,6 +89,12 @@ def decisions_in(
         except ValueError as error:
             label = subject.partition("/")[2] or f"The {kind}"
             raise InputError(f"{label}: {error}.") from None
+    if "pick" in form:
+        made.append(Pick(None if form["pick"] == "auto" else history.number_of(form["pick"])))
+    if "dismiss" in form:
+        made.append(Dismissal(history.number_of(form["dismiss"])))
+    if "bring_back" in form:
+        made.append(Dismissal(history.number_of(form["bring_back"]), is_dismissed=False))
     return made
 
 

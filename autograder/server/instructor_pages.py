@@ -24,7 +24,7 @@ from autograder.notebooks.records import grade_id, is_answer
 from autograder.pages.reports import class_report
 from autograder.server import decisions
 from autograder.server.grading import QueuedAttempt
-from autograder.server.site import Visit, address, not_found
+from autograder.server.site import Visit, address, not_found, render_block
 from autograder.server.uploads import HandInWindow, UploadRefused
 
 _TO_DO_SHOWN = 100
@@ -70,7 +70,7 @@ def _queue(visit: Visit) -> dict[str, Any]:
 
 
 def queue(visit: Visit) -> Response:
-    return visit.page("queue.html", **_queue(visit))
+    return HTMLResponse(render_block("desk.html", "queue", **_queue(visit)))
 
 
 def _needing_a_person(visit: Visit, summaries: Mapping[Key, Summary]) -> list[Summary]:
@@ -128,7 +128,8 @@ def alike(visit: Visit) -> Response:
     comparison = visit.site.upkeep.comparison(_asked_assignment(visit))
     if wait([comparison], 0.2).done:
         return _with_way_back(comparison.result())
-    response = visit.page("layout.html", 202, text="The notebooks are being compared. Wait here.")
+    text = "The notebooks are being compared. This page shows them when that is done."
+    response = visit.page("layout.html", 202, heading="Comparing", text=text, next_page=None)
     response.headers["Refresh"] = "2"
     return response
 
@@ -189,9 +190,7 @@ def _decide(visit: Visit, form: decisions.Fields) -> Response:
     whose = {"assignment": final.assignment, "student": final.student}
     changed = decisions.changed_fields(form, decisions.saved_fields(final, history, settings))
     try:
-        if "regrade" in form:
-            _regrade(visit, history, history.number_of(form["regrade"]))
-            return visit.redirect("work", **whose)
+        again = history.number_of(form["regrade"]) if "regrade" in form else 0
         made = decisions.decisions_in(form, changed, final, history, settings)
         if made:
             seen = int(form["version"]) if form.get("version", "").isdecimal() else 0
@@ -199,14 +198,10 @@ def _decide(visit: Visit, form: decisions.Fields) -> Response:
     except InputError as error:
         status = 409 if isinstance(error, Outdated) else 422
         return work(visit, 507 if isinstance(error, StorageError) else status, str(error), changed)
-    return visit.redirect("work", **whose, saved=final.version)
-
-
-def _regrade(visit: Visit, history: History, number: int) -> None:
-    if history.assignment not in visit.site.releases.readable:
-        raise InputError("The server grades only released assignments. Use `autograder regrade`.")
-    queued = QueuedAttempt(history.key, number, datetime.now(UTC), is_forced=True)
-    visit.site.grading.queue.add(queued)
+    if again:
+        queued = QueuedAttempt(final.key, again, datetime.now(UTC), is_forced=True)
+        visit.site.grading.queue.add(queued)
+    return visit.redirect("work", **whose, saved=final.version if made or not again else "")
 
 
 def students_file(visit: Visit) -> Response:

@@ -126,10 +126,10 @@ class Releases(threading.Thread):
             except InputError as error:
                 problems[SETTINGS_FILE] = f"{error} Until then, the last valid settings apply."
             self.read_assignments(problems)
+            self._wake.set()  # It looks again at once, for what it has itself written.
         finally:
             with self._refreshed:
                 self._seen = watched
-                self._wake.set()  # It looks again at once, for what it has itself written.
                 self._refreshed.notify_all()
 
     def _watched(self) -> object:

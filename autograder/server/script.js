@@ -56,6 +56,14 @@ if (queue) {
   }, 3);
 }
 
+// Leaving a student's page with typed points or comments needs a second thought.
+const sheet = document.querySelector("[data-sheet]");
+if (sheet) {
+  const hold = (event) => event.preventDefault();
+  sheet.addEventListener("input", () => addEventListener("beforeunload", hold));
+  sheet.addEventListener("submit", () => removeEventListener("beforeunload", hold));
+}
+
 // A browser sends all of a file before it shows the server's refusal.
 for (const input of document.querySelectorAll("input[data-megabytes]")) {
   input.addEventListener("change", () => {

@@ -1,5 +1,6 @@
-"""Starting and stopping the server."""
+"""Starting and stopping the server, and minding its connections."""
 
+import asyncio
 import ipaddress
 import signal
 import socket
@@ -10,12 +11,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any, ClassVar
 
+import h11
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from autograder.errors import InputError, Say
 from autograder.server.apart import RunnersApart
-from autograder.server.connections import ImpatientProtocol, make_room
 from autograder.server.grading import GradingLoop
 from autograder.server.releases import Releases
 from autograder.server.site import Site
@@ -25,6 +28,12 @@ from autograder.server.web import application
 from autograder.workflows.orders import Order
 from autograder.workflows.session import alone, open_course
 
+if sys.platform == "linux":  # Elsewhere, `serve` says what it needs.
+    import resource
+
+QUIET_SECONDS = 20.0
+_WANTED_FILES = 65_536
+
 
 @dataclass(frozen=True)
 class ListenOptions:
@@ -32,6 +41,71 @@ class ListenOptions:
     port: int = 8000
     certificate: Path | None = None
     key: Path | None = None
+
+
+def _make_room() -> int:
+    """Raises this process's limit of open files as far as it may. Returns the limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft = max(soft, min(hard, _WANTED_FILES))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    return soft
+
+
+class ImpatientProtocol(H11Protocol):
+    """Closes a connection whose client has gone quiet, which uvicorn alone would keep for ever.
+
+    It waits `QUIET_SECONDS` for a request's whole head, and as long for each part of its body.
+    When half of the process's files are connections, a new one replaces the quietest.
+    """
+
+    _timers: ClassVar[dict["ImpatientProtocol", asyncio.TimerHandle]] = {}
+    """The connection that has been quiet longest comes first."""
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        if len(self._timers) >= resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2:
+            quietest = next((other for other in self._timers if not other._is_our_turn()), None)
+            if quietest:
+                quietest._drop()
+        self._start_waiting()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_waiting()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self.conn.their_state is h11.SEND_BODY and self.conn.our_state is h11.SEND_RESPONSE:
+            self._start_waiting()
+
+    def on_response_complete(self) -> None:
+        if self in self._timers:
+            self._start_waiting()
+        super().on_response_complete()
+
+    def _is_our_turn(self) -> bool:
+        has_sent_all = self.conn.their_state is not h11.SEND_BODY
+        return has_sent_all and self.conn.our_state in (h11.SEND_RESPONSE, h11.SEND_BODY)
+
+    def _start_waiting(self) -> None:
+        self._stop_waiting()
+        unsent = self.transport.get_write_buffer_size()
+        self._timers[self] = self.loop.call_later(QUIET_SECONDS, self._look_again, unsent)
+
+    def _stop_waiting(self) -> None:
+        if self in self._timers:
+            self._timers.pop(self).cancel()
+
+    def _look_again(self, unsent: int) -> None:
+        is_downloading = self.transport.get_write_buffer_size() < unsent
+        if is_downloading or self._is_our_turn():
+            self._start_waiting()
+        else:
+            self._drop()
+
+    def _drop(self) -> None:
+        self._stop_waiting()
+        self.transport.abort()
 
 
 @contextmanager
@@ -63,7 +137,7 @@ def web_server(site: Site, listening: ListenOptions) -> uvicorn.Server:
     config = uvicorn.Config(
         application(site),
         http=ImpatientProtocol,
-        backlog=min(2048, make_room() // 8),  # So many are accepted before any can be dropped.
+        backlog=min(2048, _make_room() // 8),  # So many are accepted before any can be dropped.
         access_log=False,  # The address of an older link holds its secret.
         log_level="error",  # Below that, anybody could fill the log with malformed requests.
         lifespan="off",

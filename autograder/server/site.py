@@ -80,6 +80,11 @@ def render(template: str, **values: Any) -> str:
     return _templates().get_template(template).render(address=address, **values)
 
 
+def render_block(template: str, block: str, **values: Any) -> str:
+    loaded = _templates().get_template(template)
+    return "".join(loaded.blocks[block](loaded.new_context(values)))
+
+
 @cache
 def _templates() -> Environment:
     loaders = [PackageLoader(f"autograder.{package}") for package in ("server", "pages")]

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 
 from autograder.course.entries import ALL
@@ -36,7 +36,7 @@ class Upkeep:
         ]
         ((self._copied,),) = session.course.record.query("SELECT max(id) FROM entries")
         self._is_class_outdated, self._rested_at = True, 0.0
-        self._comparing, self._lock = ThreadPoolExecutor(1), threading.Lock()
+        self._one_comparison, self._lock = threading.Lock(), threading.Lock()
         self._comparisons: dict[str, tuple[object, Future[str]]] = {}
 
     def start(self) -> None:
@@ -46,7 +46,6 @@ class Upkeep:
     def stop(self) -> None:
         """Waits a moment only. The next start makes up for whatever is cut short."""
         self._stopping.set()
-        self._comparing.shutdown(wait=False, cancel_futures=True)
         for thread in filter(threading.Thread.is_alive, self._threads):
             thread.join(5)
 
@@ -62,18 +61,19 @@ class Upkeep:
         newest = self._session.course.record.query(sql, assignment)
         with self._lock:
             shows, page = self._comparisons.get(assignment, (None, None))
-            if page and not page.done():
-                return page
-            if page is None or shows != newest or page.exception():
-                self._comparisons[assignment] = (
-                    newest,
-                    self._comparing.submit(self._compare, assignment),
-                )
-            return self._comparisons[assignment][1]
+            if page is None or (page.done() and (shows != newest or page.exception())):
+                page = Future()
+                self._comparisons[assignment] = newest, page
+                threading.Thread(target=self._compare, args=(assignment, page), daemon=True).start()
+            return page
 
-    def _compare(self, assignment: str) -> str:
-        given = self._session.nbgrader().sources.given(assignment)
-        return find_flags(self._session.course, assignment, *given).page()
+    def _compare(self, assignment: str, page: Future[str]) -> None:
+        try:
+            with self._one_comparison:
+                given = self._session.nbgrader().sources.given(assignment)
+                page.set_result(find_flags(self._session.course, assignment, *given).page())
+        except Exception as error:
+            page.set_exception(error)
 
     def _repeat(self, name: str, chore: Callable[[], object], seconds: float) -> None:
         while not self._stopping.is_set():

@@ -128,7 +128,9 @@ def _script(request: Request) -> Response:
 
 
 def _sign_in_page(request: Request) -> Response:
-    return HTMLResponse(render("problem.html", session=None, text="", next_page=""))
+    return HTMLResponse(
+        render("layout.html", session=None, heading="Sign in", text="", next_page="")
+    )
 
 
 async def _sign_in(request: Request) -> Response:
@@ -159,7 +161,8 @@ def _refusal(request: Request, error: Exception) -> Response:
     if wants_json(request):
         answer = {"error": text or "Open your personal link again."}
         return JSONResponse(answer, error.status_code, error.headers)
-    page = render("problem.html", session=session, text=text, next_page=next_page)
+    heading = "That didn't work" if next_page is None else "Sign in"
+    page = render("layout.html", session=session, heading=heading, text=text, next_page=next_page)
     return HTMLResponse(page, error.status_code, error.headers)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from autograder.cli import main
 from autograder.results import Runner, SpeedResult, Verdict
-from autograder.server import connections, grading, serving, upkeep
+from autograder.server import grading, serving, upkeep
 from tests.term import Stated
 
 HOLD, ORDER = Path("hold").resolve(), Path("order").resolve()
@@ -48,6 +48,6 @@ class Held(Stated):
 
 if __name__ == "__main__":
     serving.RunnersApart, grading.RETRY_SECONDS = Held, 0.2
-    connections.QUIET_SECONDS = float(os.environ.get("QUIET_SECONDS", connections.QUIET_SECONDS))
+    serving.QUIET_SECONDS = float(os.environ.get("QUIET_SECONDS", serving.QUIET_SECONDS))
     upkeep.COPIES_SECONDS, upkeep.REST_FACTOR = 0.2, 0
     main()

@@ -101,7 +101,7 @@ def test_next_leads_through_those_who_wait_for_a_person(server):
 def test_an_attempt_is_picked_or_graded_again_even_while_it_waits(server):
     server.graded("ann", 1, 0), server.graded("ann", 5, 0)
     assert server.decide("ann", pick=1).ok and server.term.scores()["ann"] == 1
-    assert server.decide("ann", pick="auto").ok and server.term.scores()["ann"] == 5
+    assert server.decide("ann", {WHY: "1"}, pick="auto").ok and server.term.scores()["ann"] == 6
     assert server.decide("ann", pick=9).status_code == 422
     assert server.get("instructor", "work", student="nobody", **WEEK).status_code == 404
 
