@@ -130,7 +130,6 @@ def build(root: Path, size: int) -> None:
                     classroom.hand_in((student(number), id), classroom.notebook(id, rng), when, rng)
             _copy_to_the_class(session, id, size)
             _read_most_answers(session, id, size, rng)
-        session.write_copies()
 
 
 def _copy_to_the_class(session: CourseSession, id: str, size: int) -> None:
@@ -156,7 +155,7 @@ def _read_most_answers(session: CourseSession, id: str, size: int, rng: random.R
     with course.writing():
         for number in range(size):
             if questions and rng.random() > UNREAD_SHARE:
-                points = [Points(cell.id, rng.uniform(0, cell.max_score)) for cell in questions]
+                points = [Points(cell.id, round(rng.uniform(0, cell.max_score), 1)) for cell in questions]
                 comment = Comment(questions[0].id, "Say what is traced, and when.")
                 course.decide((student(number), id), [*points, comment], "instructor", None)
 
@@ -167,6 +166,8 @@ def course_of(folder: Path, size: int) -> Path:
         shutil.rmtree(root, ignore_errors=True)
         build(root, size)
         done.touch()
+    with open_course(root, bundled.SOLUTIONS) as session:
+        session.write_copies()  # It goes on where an interrupted run has stopped.
     return root
 
 
@@ -183,7 +184,7 @@ def run(line: list[str]) -> tuple[float, float]:
 
 
 def measure_export(root: Path) -> None:
-    imports = run([sys.executable, "-c", f"{IMPORTS}, autograder.lms.scores"])
+    imports = run([sys.executable, "-c", f"{IMPORTS}, autograder.lms.exports"])
     seconds, used = run(command("export", "--course", root))
     row("An export, beyond imports", seconds - imports[0], used - imports[1], 5)
 

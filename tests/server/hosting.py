@@ -4,12 +4,13 @@ import csv
 import json
 import os
 import re
-import subprocess
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from subprocess import PIPE
 
 import nbformat
+import psutil
 import pytest
 import requests
 from bs4 import BeautifulSoup
@@ -20,6 +21,18 @@ from tests.classroom import call, command, eventually
 ROSTER = "id,first_name,last_name\nann,Ann,Lee\nbob,Bob,Ray\ncy,Cy,Ng\n"
 JSON = {"Accept": "application/json"}
 URL = "http://127.0.0.1:1"
+
+
+@cache
+def forks():
+    """The process that forks the servers. It ends when its input does."""
+    line, root = command(module="tests.server.stated"), Path(__file__).parents[2]
+    return psutil.Popen(line, cwd=root, stdin=PIPE, stdout=PIPE, text=True)
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
 
 def fields_in(reply):
@@ -45,25 +58,24 @@ class Hosted:
             self.links = {row["student"]: row["link"] for row in csv.DictReader(file)}
         self.links["instructor"] = said.split()[-1]
 
-    def start(self, *options, module="tests.server.stated", before=()):
-        log = self.term.root / "server.log"
-        line = command("serve", "--course", "course", "--port", self.port, *options, module=module)
-        with log.open("w") as out:
-            self.process = subprocess.Popen(
-                [*before, *line],
-                cwd=self.term.root,
-                env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
-                stdout=out,
-                stderr=out,
-            )
-        eventually(lambda: "Listening at" in log.read_text() or self.process.poll() is not None)
+    def start(self, *options, with_real_runners=False):
+        log, root = self.term.write("server.log", ""), self.term.root
+        arguments = ["serve", "--course", "course", "--port", str(self.port), *options]
+        if with_real_runners:
+            with log.open("a") as out:
+                self.process = psutil.Popen(command(*arguments), cwd=root, stdout=out, stderr=out)
+        else:
+            order = json.dumps([arguments, str(root), str(log), dict(os.environ)])
+            print(order, file=forks().stdin, flush=True)
+            self.process = psutil.Process(int(forks().stdout.readline()))
+        eventually(lambda: "Listening at" in log.read_text() or not is_alive(self.process))
         found = re.search(r"Listening at (\S+:(\d+))\.", log.read_text())
         assert found, log.read_text()
         self.url, self.port = found.groups()
         return self
 
     def stop(self):
-        if self.process:
+        if self.process and is_alive(self.process):
             self.process.terminate()
             self.process.wait(60)
 

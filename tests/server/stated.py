@@ -1,6 +1,10 @@
 """`autograder`, with runners that give an answer the points it states. A file `hold` stops them."""
 
+import json
 import os
+import resource
+import signal
+import sys
 import threading
 import time
 from concurrent.futures import Future
@@ -12,7 +16,7 @@ from autograder.results import Runner, SpeedResult, Verdict
 from autograder.server import grading, serving, upkeep
 from tests.term import Stated
 
-HOLD, ORDER = Path("hold").resolve(), Path("order").resolve()
+HOLD, ORDER = Path("hold"), Path("order")
 
 
 class Held(Stated):
@@ -46,8 +50,30 @@ class Held(Stated):
         return future
 
 
-if __name__ == "__main__":
+def run(arguments, folder, log, environment):
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    for stream in (1, 2):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
+    if "OPEN_FILES" in environment:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (int(environment["OPEN_FILES"]),) * 2)
     serving.RunnersApart, grading.RETRY_SECONDS = Held, 0.2
-    serving.QUIET_SECONDS = float(os.environ.get("QUIET_SECONDS", serving.QUIET_SECONDS))
+    serving.QUIET_SECONDS = float(environment.get("QUIET_SECONDS", serving.QUIET_SECONDS))
     upkeep.COPIES_SECONDS, upkeep.REST_FACTOR = 0.2, 0
+    sys.argv = ["autograder", *arguments]
     main()
+
+
+if __name__ == "__main__":
+    # Each line asks for a server. A fork has done the imports already, which saves seconds.
+    import autograder.gradebook.book  # noqa: F401
+
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for line in sys.stdin:
+        pid = os.fork()
+        if pid == 0:
+            run(*json.loads(line))
+            break
+        print(pid, flush=True)

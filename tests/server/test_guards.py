@@ -27,7 +27,7 @@ from autograder.server.serving import open_site
 from autograder.server.uploads import UploadRefused
 from autograder.workflows.orders import Order
 from tests.classroom import by_student, command, eventually, listening
-from tests.server.hosting import JSON
+from tests.server.hosting import JSON, is_alive
 from tests.server.test_students import WEEK, zipped
 
 
@@ -237,7 +237,7 @@ def test_a_full_disk_refuses_the_upload_and_leaves_nothing(hosted, monkeypatch):
 
 
 def test_real_runners_grade_come_back_after_a_crash_and_end_with_the_server(hosted):
-    server = hosted.start("--device", "cpu", module="autograder")
+    server = hosted.start("--device", "cpu", with_real_runners=True)
     cell = (
         "def second_1(n): return 42 if n < 900 else n\nfrom autograder import submit\nsubmit('x')"
     )
@@ -250,10 +250,6 @@ def test_real_runners_grade_come_back_after_a_crash_and_end_with_the_server(host
     assert server.graded("ann")["score"] == 10
     family = psutil.Process(server.process.pid).children(recursive=True)
     server.process.kill()
-
-    def is_alive(process):
-        with suppress(psutil.NoSuchProcess):
-            return process.status() != psutil.STATUS_ZOMBIE
 
     eventually(lambda: not any(map(is_alive, family)))
 
@@ -269,7 +265,7 @@ def test_a_clusters_runner_is_waited_for_and_tells_its_progress(hosted):
 
         said = start("scheduler", "tcp://127.0.0.1:0").stderr
         address = next(line for line in said if "Listening" in line).split()[-1].rstrip(".")
-        server = hosted.start("--scheduler", address, module="autograder")
+        server = hosted.start("--scheduler", address, with_real_runners=True)
         slow = "import time\ndef second_1(n): return time.sleep(1) or 42"
         receipt = server.send("ann", 42, slow)
         assert server.status(receipt)["place"] == 1
@@ -308,7 +304,8 @@ def test_quiet_connections_are_closed_and_never_keep_an_upload_out(hosted, monke
         return True
 
     with ExitStack() as stack:
-        server = hosted.start(before=("prlimit", "--nofile=256"))
+        monkeypatch.setenv("OPEN_FILES", "256")
+        server = hosted.start()
         first, *_ = [connect() for _ in range(300)]
         assert server.graded("ann")["score"] == 10 and is_closed(first)
         server.stop()

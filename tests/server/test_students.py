@@ -238,7 +238,7 @@ def test_an_ordinary_assignment_opens_by_its_date(hosted):
     answer.source = "x = 1"
     hosted.term.write("course/release/ps1/p.ipynb", notebook)
     hosted.settings(f"[assignments.ps1]\nopens = {date(days=-1)}")
-    server = hosted.start("--device", "cpu", module="autograder")
+    server = hosted.start("--device", "cpu", with_real_runners=True)
     with zipfile.ZipFile(
         io.BytesIO(server.get("ann", "download", assignment="ps1").content)
     ) as own:
