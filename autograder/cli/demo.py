@@ -1,8 +1,8 @@
 """The sample class that `autograder demo` grades, made from one assignment's sample answers."""
 
 import tempfile
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from importlib.util import find_spec
 from pathlib import Path
 
 import nbformat
@@ -39,8 +39,10 @@ _CRASH = "import ctypes\n\n\ndef {name}(*arguments):\n    return ctypes.string_a
 
 def demo_solutions(course: Path) -> Path:
     """A private folder. Without the course's own, or its packages, it gets a NumPy assignment."""
-    if private_folders(bundled.SOLUTIONS) and find_spec("tensorflow") and find_spec("keras"):
-        return bundled.SOLUTIONS
+    if private_folders(bundled.SOLUTIONS):
+        with suppress(InputError):
+            _assignment(bundled.SOLUTIONS).assignment.require_packages()
+            return bundled.SOLUTIONS
     own = course / "demo-solutions"
     if not (own / _OWN_ASSIGNMENT).exists():
         try:

@@ -68,6 +68,8 @@ def calibrate(
     plans = [plan for own in assignments for plan in own.tasks if plan.task.speed]
     if not plans:
         raise InputError(f"{private} has no solution with a speed target. See --solutions.")
+    for plan in plans:
+        plan.code.load().require_packages()
     with closing(LocalRunners(device, not no_containment, (private,), say)) as runners:
         for each, plan in ((each, plan) for each in runners.devices for plan in plans):
             slot = runners.slot(plan.task.runs_on, each)

@@ -16,6 +16,7 @@ from autograder.runners.devices import DeviceLock
 from autograder.runners.jobs import Graded
 from autograder.runners.pool import Runners
 from autograder.tasks.catalog import Catalog, private_folders
+from autograder.tasks.spec import Assignment
 from autograder.workflows.backup import find_damage
 from autograder.workflows.copies import class_report_path, warn_of_unused_extensions
 from autograder.workflows.intake import Wanted, stored_work, take_in
@@ -99,13 +100,35 @@ def _graders(
     return graders, errors
 
 
-def _start_early(runners: Runners, order: Order) -> None:
-    """If only one framework can be needed, it is imported while the submissions are read."""
+def _timed_assignments(order: Order) -> list[Assignment]:
+    """List the timed assignments that the order may turn out to cover."""
     own = [folder.name for folder in private_folders(order.solutions)]
     folders = map(
         Catalog.read(order.solutions).folders.get, [order.assignment] if order.assignment else own
     )
-    frameworks = {task.runs_on for folder in folders if folder for task in folder.assignment.tasks}
+    return [folder.assignment for folder in folders if folder]
+
+
+def _require_packages(order: Order, timed: list[Assignment]) -> None:
+    """Refuse, before anything is written, if this machine can run none of the assignments."""
+    is_remote = order.runners.scheduler or order.runners.slurm
+    may_be_ordinary = not order.assignment and (order.course / "nbgrader_config.py").exists()
+    if is_remote or may_be_ordinary:
+        return
+    errors = []
+    for assignment in timed:
+        try:
+            assignment.require_packages()
+            return
+        except InputError as error:
+            errors.append(error)
+    if errors:
+        raise errors[0]
+
+
+def _start_early(runners: Runners, timed: list[Assignment]) -> None:
+    """If only one framework can be needed, it is imported while the submissions are read."""
+    frameworks = {task.runs_on for assignment in timed for task in assignment.tasks}
     if len(frameworks) == 1:
         with suppress(InputError):  # It may turn out not to be needed.
             runners.expect(frameworks.pop())
@@ -115,11 +138,13 @@ def grade_class(order: Order, say: Say, progress: Progress) -> list[Final]:
     """Returns the final score of each student and assignment that `order` covers."""
     if not (source := order.submissions or order.course).exists():
         raise InputError(f"{source} does not exist.")
+    timed = _timed_assignments(order)
+    _require_packages(order, timed)
     start = datetime.now(UTC)
     with ExitStack() as stack:
         workspace = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="autograder-")))
         runners = stack.enter_context(runners_for(order, workspace, say))
-        _start_early(runners, order)
+        _start_early(runners, timed)
         session = stack.enter_context(
             open_course(order.course, order.solutions, say, bool(order.submissions))
         )

@@ -17,6 +17,8 @@ from tests.classroom import FIRST
 
 pytestmark = [pytest.mark.site, pytest.mark.xdist_group("bare")]
 
+SOLUTIONS = shlex.quote(str(bundled.SOLUTIONS))
+
 
 def uv(*arguments):
     line = [Path(sys.executable).with_name("uv"), "--quiet", *arguments]
@@ -105,6 +107,10 @@ def test_it_takes_a_numpy_assignment_from_its_author_to_a_grade(bare, tmp_path):
     ("command", "extra"),
     [
         (f"check {shlex.quote(str(bundled.exercise(FIRST)))}", "course"),
+        (f"grade . --course course --solutions {SOLUTIONS}", "course"),
+        (f"calibrate --solutions {SOLUTIONS}", "course"),
+        (f"verify --solutions {SOLUTIONS}", "course"),
+        ("keys keys", "cluster"),
         ("serve --course course --port 0", "server"),
         ("demo --serve --port 0", "server"),
         ("alike --course course", "server"),
