@@ -6,9 +6,9 @@ import pytest
 
 from autograder import explain_fit
 from autograder.explain import advice, diagnosis, measurements
-from autograder.explain.causes import CAUSES, compute, input_pipeline
+from autograder.explain.causes import CAUSES, batches, compute, input_pipeline
 from autograder.results import Pair
-from autograder.timing import Comparison
+from autograder.timing import Comparison, pairing
 
 WASTE = ("small_batches", "frozen_layers", "padding", "slow_settings")
 
@@ -48,8 +48,9 @@ def thorough(monkeypatch):
 
         monkeypatch.setattr(measurements.BudgetClock, "left", 1e9)
         monkeypatch.setattr(advice, "paired", lambda *rounds: Comparison((one_pair(*rounds),) * 11))
-        monkeypatch.setattr(advice, "run_pair", one_pair)
+        monkeypatch.setattr(pairing, "run_pair", one_pair)
         monkeypatch.setattr(advice, "_STEP_ROUND", 0)
+        monkeypatch.setattr(batches, "_LONGEST_STEP", math.inf)
         monkeypatch.setattr(advice, "WORTH_TRYING", 0)
         monkeypatch.setattr(advice, "_SHORTEST_TRIAL", 0 if trying else math.inf)
         monkeypatch.setattr(input_pipeline, "WORTH_TRYING", 0)
