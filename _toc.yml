@@ -57,8 +57,8 @@ parts:
           - file: docs/security
           - file: docs/glossary
       - file: docs/authoring
-        sections:
       - file: docs/reference
+      - file: CHANGELOG
   - caption: For contributors
     chapters:
       - file: docs/architecture
