@@ -124,7 +124,7 @@ def test_steps_are_plain_pairs(read):
         ("2 days", "two days", "student-01, 'two days' is unclear. Write a length"),
         ("2026-10-09", "2026-09-09", "student-02, the date is before"),
         ("2026-10-02", "02/10/2026", "due: 02/10/2026 is ambiguous"),
-        ('"2026-10-02 23:59"', "Oct 2", "line 15.*quotes"),
+        ('"2026-10-02 23:59"', "Oct 2", "line 16.*quotes"),
         ('time_zone = "America/Chicago"', "", "due: .* set time_zone"),
         ("America/Chicago", "Central", "time_zone: 'Central' is not a time zone"),
         (f"[assignments.{A}.extensions]", "[[assignments.x]]", "x is unknown"),

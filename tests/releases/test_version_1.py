@@ -67,6 +67,7 @@ def test_a_review_of_attempts_stays_as_it_was_and_can_be_settled(old, jobs):
     assert len(jobs) == 2  # Only the attempts that the first release had passed over.
     assert table(command(old, "export").stdout) == before
     command(old, "pick", "joe", "--attempt", "1")
+    command(old, "mark", "joe", "--handed-in", "2026-10-01 12:00")
     scores = {
         row["student"]: row["score"]
         for row in table(command(old, "export", "--assignment", FIRST).stdout)

@@ -80,6 +80,7 @@ def test_a_term_ends_with_one_score_on_every_page(real_term):
     term.run("pick", "bob_12", "--assignment", "week-1", "--attempt", "1")
     term.write("from-bob.ipynb", term.notebook(second=0, week=2))
     term.grade("from-bob.ipynb", "--student", "bob_12")
+    term.run("mark", "bob_12", "--assignment", "week-2", "--handed-in", "2026-10-09 18:00")
     term.grade("friday.zip")
     term.by_hand("cy_13", "check_first_2", 5, week=2)
     term.by_hand("dee_14", "why", 1, week=2)

@@ -136,6 +136,7 @@ def test_what_cannot_be_compared_is_explained(term, monkeypatch):
 
     assert "There is no assignment '../x'" in error("--assignment", "../x")
     assert "Nothing has been handed in for week-2" in error("--assignment", "week-2")
+    term.run("bundle", "--assignment", "week-2")
     assert "No pairs flagged among 0 students" in text_of(page(term, "week-2"))
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "copydetect", None)
