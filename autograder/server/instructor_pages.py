@@ -58,7 +58,7 @@ def _asked_key(visit: Visit) -> Key:
     key = visit.asked("student"), visit.asked("assignment")
     facts = visit.course.facts
     is_listed = key[0] in facts.members and key[1] in facts.assignments
-    if not (is_listed or key in visit.course.everyone(key[1])):
+    if not (is_listed or visit.course.stamps([key]) or key in visit.course.everyone(key[1])):
         raise not_found()
     return key
 
