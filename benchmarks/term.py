@@ -155,7 +155,9 @@ def _read_most_answers(session: CourseSession, id: str, size: int, rng: random.R
     with course.writing():
         for number in range(size):
             if questions and rng.random() > UNREAD_SHARE:
-                points = [Points(cell.id, round(rng.uniform(0, cell.max_score), 1)) for cell in questions]
+                points = [
+                    Points(cell.id, round(rng.uniform(0, cell.max_score), 1)) for cell in questions
+                ]
                 comment = Comment(questions[0].id, "Say what is traced, and when.")
                 course.decide((student(number), id), [*points, comment], "instructor", None)
 
