@@ -81,7 +81,7 @@ def mark(
     course: shared.Course,
     assignment: shared.Assignment = None,
     cell: Annotated[
-        str | None, Option(help="A task's or a question's id. Without it, the whole attempt.")
+        str | None, Option(help="A task's or a question's id. Leave it out for a refused file.")
     ] = None,
     points: Annotated[str | None, Option(help="The points. `auto` takes yours back.")] = None,
     comment: Annotated[str | None, Option(help="For the student to read.")] = None,

@@ -43,14 +43,18 @@ def completed(decision: Decision, history: History, final: Final, rules: Rules) 
     match decision:
         case HandedIn(attempt=0):
             raise InputError(f"{final.label} has no attempt to give a time to.")
-        case Pick(attempt=int()):
+        case Pick():
             if decision.attempt in history.dismissed:
                 raise InputError(f"Attempt {decision.attempt} is dismissed. Take that back first.")
-            until = max(received.found_at for received in history.attempts)
-            return replace(decision, among_those_until=until)
+            until = max((received.found_at for received in history.attempts), default=None)
+            despite = tuple(what for what, damage in history.damage.items() if damage.holds)
+            return replace(decision, among_those_until=until, despite=despite)
         case Points(attempt=None):
             _check_points(decision, final, rules)
-            return with_context(decision, history, final.marks.cells, final.attempt, tuple(numbers))
+            mark = next((mark for mark in final.marks.cells if mark.id == decision.cell), None)
+            # Every attempt's automatic points are in sight, but only some written answers.
+            seen = {final.attempt, *mark.unseen} if mark and mark.by_hand else history.gradings
+            return with_context(decision, history, final.marks.cells, final.attempt, seen)
     return decision
 
 
@@ -59,6 +63,10 @@ def _check_points(given: Points, final: Final, rules: Rules) -> None:
         raise InputError("This file matched no assignment, so it can only be dismissed.")
     if not (final.attempt or final.marks.is_stock):
         raise InputError(f"{final.label} has no attempt to give points to.")
+    has_cells = any(mark.cell for mark in final.marks.cells) and not final.is_waiting
+    if given.cell == WHOLE and given.points is not None and has_cells:
+        names = ", ".join(mark.task or mark.cell for mark in final.marks.cells)
+        raise InputError(f"This attempt was graded, so give points to one of its cells: {names}.")
     most = {cell.id: cell.max_score for cell in rules.facts.description.cells}
     if given.cell != WHOLE and given.cell not in {mark.id for mark in final.marks.cells}:
         raise InputError(f"The attempt that counts has no graded cell {given.cell}.")
@@ -71,14 +79,15 @@ def _check_points(given: Points, final: Final, rules: Rules) -> None:
 
 
 def with_context(
-    given: Points, history: History, marks: Sequence[Mark], attempt: int, seen: tuple[int, ...]
+    given: Points, history: History, marks: Sequence[Mark], attempt: int, seen: Collection[int]
 ) -> Points:
     """Points for a task under review belong to that attempt. Others stay for later attempts."""
-    under_review = any(mark.under_review for mark in marks if mark.id == given.cell)
-    is_own = given.cell == WHOLE or under_review
+    mark = next((mark for mark in marks if mark.id == given.cell), None)
+    is_own = given.cell == WHOLE or bool(mark and mark.under_review)
     if given.points is None and (old := points_in_force(history, given.cell, attempt)):
         is_own = old.only_this_attempt
-    return replace(given, attempt=attempt, seen=seen, only_this_attempt=is_own)
+    out_of = mark.max_score if mark else None
+    return Points(given.cell, given.points, attempt, tuple(sorted(seen)), is_own, out_of)
 
 
 def refuse_to_drop(history: History, cells: Collection[str]) -> None:

@@ -82,11 +82,13 @@ class Points:
     cell: str
     points: float | None
     attempt: int | None = None
-    """The one that counted. `Course.decide` fills in this and the next two. 0 if there was none."""
+    """The one that counted. `Course.decide` fills in this and the rest. 0 if there was none."""
     seen: tuple[int, ...] = ()
     """The attempts whose answers the person was shown."""
     only_this_attempt: bool = False
     """It settles a review, and says nothing about other attempts."""
+    out_of: float | None = None
+    """The cell's maximum at that time."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,8 @@ class Pick:
     attempt: int | None
     among_those_until: datetime | None = None
     """An attempt that is found later competes with this one. `Course.decide` fills it in."""
+    despite: tuple[str, ...] = ()
+    """The damage that was known then, which holds nothing back any longer."""
 
 
 @dataclass(frozen=True)
@@ -156,7 +160,7 @@ class Damage:
     attempt: int = 0
     """If it is about one attempt only."""
     holds: bool = False
-    """The score can't be known without what was lost. The next pick lifts this."""
+    """The score can't be known without what was lost. A pick lifts this."""
     is_repaired: bool = False
 
 
@@ -223,6 +227,8 @@ class Description:
     """Of a timed assignment. A running server reads the assignment again when this changes."""
     hidden_cases: str = ""
     """The folder that they came from."""
+    task_settings: str = ""
+    """A digest of the points and targets that course.toml had for it."""
 
 
 @dataclass(frozen=True)

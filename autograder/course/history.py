@@ -131,7 +131,9 @@ class History:
                 self.unused_edits = []
             case Pick():
                 self.pick = item if item.attempt else None
-                self.damage = {what: own for what, own in self.damage.items() if not own.holds}
+                self.damage = {
+                    what: own for what, own in self.damage.items() if what not in item.despite
+                }
                 self.unused_edits = []
             case Dismissal(is_dismissed=True):
                 self.dismissed.add(item.attempt)

@@ -29,6 +29,8 @@ class Mark:
     """The attempts that nobody has looked at, although they could change these points."""
     is_for_other_work: bool = False
     """The manual score of a test was given for other code than this attempt's."""
+    is_for_other_maximum: bool = False
+    """The cell's points have changed since its manual score was given."""
 
     @property
     def id(self) -> str:
@@ -48,7 +50,7 @@ class Mark:
     def is_open(self) -> bool:
         """Whether it waits for a person."""
         is_undecided = self.manual is None and (self.auto is None or self.under_review)
-        return is_undecided or bool(self.unseen)
+        return is_undecided or bool(self.unseen) or self.is_for_other_maximum
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,9 @@ def _mark(history: History, cell: GradedCell, number: int) -> Mark:
         manual=given.points if given else None,
         extra=history.extra_credit.get(cell.id, 0.0),
         under_review=bool(task and task.needs_review and not history.stock),
+        is_for_other_maximum=bool(
+            given and given.points and given.out_of not in (None, cell.max_score)
+        ),
     )
 
 
@@ -115,42 +120,57 @@ def with_unseen(history: History, mark: Mark, number: int, rivals: Collection[in
     """Adds what nobody has looked at in attempt `number`, or in the `rivals` that it has beaten."""
     if history.stock or not mark.cell:
         return mark
-    seen = set(_seen(history, mark.id))
-    if mark.by_hand:
-        return replace(mark, unseen=tuple(_unread(history, mark, number, rivals, seen)))
     given = points_in_force(history, mark.id, number)
-    if given is None or given.only_this_attempt:
+    seen = {n for own in history.points.get(mark.id, ()) for n in _seen(history, own)}
+    if mark.by_hand:
+        unread = _unread(
+            history, mark, number, rivals, seen, _seen(history, given) if given else ()
+        )
+        return replace(mark, unseen=tuple(unread))
+    if given is None:
         return mark
+    if given.only_this_attempt:  # It settled a review, which a new result may have decided since.
+        is_outdone = not mark.under_review and (mark.auto or 0.0) > (mark.manual or 0.0)
+        return replace(mark, unseen=(number,) if is_outdone else ())
     works = {own.attempt.work for own in history.attempts if own.number in seen}
     newer = (n for n in sorted({number, *rivals}) if n > max(seen, default=0))
     better = (n for n in newer if history.find(n).attempt.work not in works)
     return replace(
         mark,
-        unseen=tuple(n for n in better if _automatic(history, mark, n) > (mark.manual or 0.0)),
+        unseen=tuple(n for n in better if _most(history, mark, n) > (mark.manual or 0.0)),
         is_for_other_work=history.find(number).attempt.work not in works,
     )
 
 
-def _seen(history: History, cell: str) -> Iterator[int]:
-    for given in history.points.get(cell, ()):
-        if given.points is not None:
-            yield from given.seen
-        if given.attempt == 0:  # It was for the work that stock nbgrader graded.
-            time = history.stock_time
-            same = (own.number for own in history.attempts if own.attempt.submitted_at == time)
-            yield from same if time else [1]
+def _seen(history: History, given: Points) -> Collection[int]:
+    if given.points is None:
+        return ()
+    if given.attempt != 0:
+        return given.seen
+    time = history.stock_time  # It was for the work that stock nbgrader graded.
+    return (
+        [own.number for own in history.attempts if own.attempt.submitted_at == time]
+        if time
+        else [1]
+    )
 
 
 def _unread(
-    history: History, mark: Mark, number: int, rivals: Collection[int], seen: Collection[int]
+    history: History,
+    mark: Mark,
+    number: int,
+    rivals: Collection[int],
+    ever_seen: Collection[int],
+    scored: Collection[int],
 ) -> Iterator[int]:
+    """`scored` are the attempts for whose answers the points in force were given."""
+
     def answer(attempt: int) -> str | None:
         grading = history.grading(attempt)
         return grading.written.get(mark.id) if grading else None
 
-    read = {None, *map(answer, seen)} if mark.manual is not None else {None}
-    own = answer(number)
-    if own not in read:
+    own, read = answer(number), {*map(answer, ever_seen if mark.manual is not None else ())}
+    if own not in {None, *map(answer, scored)}:
         yield number
     if mark.manual is not None and mark.manual >= mark.max_score:
         return
@@ -160,10 +180,13 @@ def _unread(
         yield others[-1]
 
 
-def _automatic(history: History, mark: Mark, number: int) -> float:
+def _most(history: History, mark: Mark, number: int) -> float:
+    """The most that an attempt may earn for this test."""
     grading = history.grading(number)
     task = task_for(grading.result.tasks if grading else (), mark.notebook, mark.cell)
-    return task.score if task else 0.0
+    if task is None:
+        return 0.0
+    return task.max_score if task.needs_review else task.score
 
 
 def settled_tasks(history: History, number: int) -> tuple[TaskResult, ...]:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from autograder.course.attempts import Submission
 from autograder.course.directory import Course
-from autograder.course.entries import IN_PLACE, Key, Received
+from autograder.course.entries import IN_PLACE, HandedIn, Key, Received
 from autograder.course.history import History
 from autograder.course.store import is_whole
 
@@ -36,8 +36,13 @@ def receive(course: Course, submissions: Sequence[Submission], origin: str) -> d
 def _known(history: History, submission: Submission, origin: str) -> Received | None:
     """The stored attempt with the same files, unless this one gives another time for them."""
     new = submission.attempt
-    times = {None, *(received.attempt.submitted_at for received in history.attempts)}
-    times |= {entry.item.time for entry in history.entries if entry.kind == "time" and entry.item}
+    # By attempt, its own time and each that it was given later.
+    times: dict[int, set[datetime | None]] = defaultdict(lambda: {None})
+    for entry in history.entries:
+        if isinstance(entry.item, Received):
+            times[entry.attempt].add(entry.item.attempt.submitted_at)
+        elif isinstance(entry.item, HandedIn):
+            times[entry.attempt].add(entry.item.time)
     found = []
     for received in history.attempts:
         old = received.attempt
@@ -53,11 +58,11 @@ def _known(history: History, submission: Submission, origin: str) -> Received | 
         else:
             same = (old.content, old.files) == (new.content, new.files)
         if origin == IN_PLACE:  # The course's own copy says less than the download did.
-            same = same and new.submitted_at in times
+            same = same and any(new.submitted_at in own for own in times.values())
         elif new.upload:
             same = same and (old.upload, old.marked_late) == (new.upload, new.marked_late)
         else:
-            same = same and new.submitted_at in (None, old.submitted_at)
+            same = same and new.submitted_at in times[received.number]
             same = same and bool(new.slot or not old.slot or old.upload or old.lms_id)
         if same:
             found.append(received)

@@ -5,6 +5,7 @@ transaction is short, so a reader never waits for long.
 """
 
 import errno
+import json
 import sqlite3
 import threading
 import zlib
@@ -14,17 +15,18 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
 
 from autograder.course.entries import KINDS, Key
 from autograder.errors import InputError
+from autograder.text import printable
 
+T = TypeVar("T")
 RECORD_FILE = "record.db"
 FORMAT = 3
-_NO_UPDATE = """CREATE TRIGGER no_update BEFORE UPDATE ON entries
-    BEGIN SELECT RAISE(ABORT, 'an entry never changes'); END"""
 _SCHEMA = f"""
 PRAGMA user_version = {FORMAT};
 CREATE TABLE entries (
@@ -34,7 +36,8 @@ CREATE TABLE entries (
 );
 CREATE INDEX by_key ON entries (assignment, student);
 CREATE INDEX by_kind ON entries (kind, student);
-{_NO_UPDATE};
+CREATE TRIGGER no_update BEFORE UPDATE ON entries
+    BEGIN SELECT RAISE(ABORT, 'an entry never changes'); END;
 CREATE TRIGGER no_delete BEFORE DELETE ON entries
     BEGIN SELECT RAISE(ABORT, 'an entry is never removed'); END;
 
@@ -57,7 +60,7 @@ CREATE TABLE outputs (
 );
 """
 _KIND_OF = {kind: name for name, kind in KINDS.items()}
-_COLUMNS = "id, student, assignment, kind, attempt, who, time, checksum, CAST(data AS BLOB)"
+_COLUMNS = "id, checksum, student, assignment, kind, attempt, who, time, data"
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,20 @@ class Entry:
     """One of the classes in `entries`. None if the entry is damaged."""
 
 
-adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
-"""Reads and writes a class as JSON."""
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def as_json(item: Any, exclude_defaults: bool = False) -> str:
+    """Python's own writer escapes the lone surrogates of a file name that is not UTF-8."""
+    data = _adapter(type(item)).dump_python(item, exclude_defaults=exclude_defaults)
+    return json.dumps(data, default=to_jsonable_python, separators=(",", ":"))
+
+
+def from_json(kind: type[T], text: str) -> T:
+    """Raises ValueError. pydantic's own reader is quicker, but refuses such an escape."""
+    if "\\ud" in text:
+        return _adapter(kind).validate_python(json.loads(text))
+    return _adapter(kind).validate_json(text)
 
 
 @contextmanager
@@ -152,12 +167,10 @@ class Record:
             return database.execute(sql, values).fetchall()
 
     def add(self, key: Key, item: Any, who: str, time: datetime | None = None) -> None:
-        data = adapter(type(item)).dump_json(item)
         attempt = getattr(item, "number", None) or getattr(item, "attempt", None) or 0
         moment = (time or datetime.now(UTC)).isoformat()
-        row = (*key, _KIND_OF[type(item)], attempt, who, moment, zlib.crc32(data), data.decode())
-        with self.writing() as database:
-            database.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+        row = (*key, _KIND_OF[type(item)], attempt, printable(who), moment, as_json(item))
+        self._insert(None, row)
 
     def entries(self, condition: str, *values: object) -> list[Entry]:
         """Those for which the SQL `condition` holds, oldest first."""
@@ -167,23 +180,21 @@ class Record:
     def damaged(self) -> list[int]:
         """The ids of the entries that no longer match their checksums."""
         with self.reading() as database:
-            rows = database.execute("SELECT id, checksum, CAST(data AS BLOB) FROM entries")
-            return [id for id, checksum, data in rows if zlib.crc32(data) != checksum]
+            rows = database.execute(f"SELECT {_COLUMNS} FROM entries")
+            return [id for id, checksum, *row in rows if _checksum(row) != checksum]
 
     def repair_from(self, backup: "Record") -> list[Entry]:
         """Gives damaged entries their content back. Returns those that it could repair."""
         repaired = []
-        with self.writing() as database:
-            database.execute("DROP TRIGGER IF EXISTS no_update")
+        with self.writing():
             for id in self.damaged():
-                (own,) = self.entries("id = ?", id)
-                for good in backup.entries("id = ? AND time = ?", id, own.time.isoformat()):
-                    if good.item is not None:
-                        (row,) = backup.query("SELECT checksum, data FROM entries WHERE id = ?", id)
-                        sql = "UPDATE entries SET checksum = ?, data = ? WHERE id = ?"
-                        database.execute(sql, (*row, id))
-                        repaired.append(good)
-            database.execute(_NO_UPDATE)
+                # After an earlier restore, one id may stand for two different entries.
+                (own,) = self.query("SELECT checksum, time FROM entries WHERE id = ?", id)
+                same = f"SELECT {_COLUMNS} FROM entries WHERE id = ? AND (checksum = ? OR time = ?)"
+                for _, checksum, *row in backup.query(same, id, *own):
+                    if _checksum(row) == checksum:
+                        self._insert(id, row)
+                        repaired += self.entries("id = ?", id)
         return repaired
 
     def copy_to(self, path: Path) -> "Record":
@@ -192,6 +203,11 @@ class Record:
         with self.reading() as database, closing(sqlite3.connect(path)) as copy:
             database.backup(copy)
         return Record(path)
+
+    def _insert(self, id: int | None, row: Sequence[Any]) -> None:
+        sql = f"INSERT OR REPLACE INTO entries ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        with self.writing() as database:
+            database.execute(sql, (id, _checksum(row), *row))
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:
@@ -203,6 +219,7 @@ class Record:
             storage_errors(self.path.parent),
             closing(sqlite3.connect(address, 120, isolation_level=None, uri=True)) as database,
         ):
+            database.text_factory = _text
             database.execute(begin)
             self._own.database = database
             try:
@@ -212,7 +229,19 @@ class Record:
                 self._own.database = None
 
 
-def _entry(row: Sequence[Any]) -> Entry:
-    id, student, assignment, kind, attempt, who, time, checksum, data = row
-    item = adapter(KINDS[kind]).validate_json(data) if zlib.crc32(data) == checksum else None
-    return Entry(id, (student, assignment), kind, attempt, who, datetime.fromisoformat(time), item)
+def _text(stored: bytes) -> str:
+    """A damaged byte must not keep its row from being read."""
+    return stored.decode(errors="replace")
+
+
+def _checksum(row: Sequence[Any]) -> int:
+    return zlib.crc32("\n".join(map(str, row)).encode())
+
+
+def _entry(stored: Sequence[Any]) -> Entry:
+    id, checksum, *row = stored
+    student, assignment, kind, attempt, who, time, data = row
+    item, moment = None, datetime.min.replace(tzinfo=UTC)
+    if _checksum(row) == checksum:
+        item, moment = from_json(KINDS[kind], data), datetime.fromisoformat(time)
+    return Entry(id, (student, assignment), kind, attempt, who, moment, item)

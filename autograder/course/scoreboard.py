@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from autograder.course.entries import Announcement, Key
 from autograder.course.final import Final
 from autograder.course.history import History
-from autograder.course.record import Record, adapter
+from autograder.course.record import Record, as_json, from_json
 from autograder.course.scoring import Rules
 from autograder.results import TaskResult
 from autograder.trees import digest
@@ -78,7 +78,7 @@ class Scoreboard:
 
 def summarise(history: History, final: Final, rules: Rules) -> tuple[Summary, str]:
     """With the score in short, as JSON."""
-    text = adapter(Final).dump_json(in_short(final), exclude_defaults=True)
+    text = as_json(in_short(final), exclude_defaults=True)
     gradings = filter(None, (history.grading(received.number) for received in history.attempts))
     is_unfinished = any(rules.lacks_result(history, own) for own in history.attempts) or any(
         grading.limits or not all(grading.keys.values()) for grading in gradings
@@ -88,7 +88,7 @@ def summarise(history: History, final: Final, rules: Rules) -> tuple[Summary, st
         has_to_do = False
     is_held = any(item.holds for item in final.to_do)
     flags = has_to_do, is_held, is_unfinished, bool(final.attempt)
-    return Summary(final.key, digest(text)[:16], final.status, *flags), text.decode()
+    return Summary(final.key, digest(text)[:16], final.status, *flags), text
 
 
 def in_short(final: Final) -> Final:
@@ -109,7 +109,7 @@ def in_short(final: Final) -> Final:
 
 def _read(text: str) -> Final | None:
     try:
-        return adapter(Final).validate_json(text)
+        return from_json(Final, text)
     except ValueError:  # The row is damaged, and the entries give the score anyway.
         return None
 

@@ -51,10 +51,15 @@ class Rules:
         return digest(
             _RULES_VERSION,
             (facts.description.cells, facts.description.keys, sorted(facts.damaged)),
-            (facts.due_in_gradebook, facts.has_uploads, self.is_in_settings),
+            (facts.due_in_gradebook, facts.has_uploads, self.is_in_settings, self.has_new_stakes),
             (settings.due, settings.late_penalty_per_day, settings.counts, settings.extensions),
             (self.zone, self.course, self.stock_penalty, self.unclear_extensions),
         )[:16]
+
+    @cached_property
+    def has_new_stakes(self) -> bool:
+        """Whether course.toml has other points or targets than the assignment was graded with."""
+        return self.facts.description.task_settings not in ("", self.settings.tasks_digest)
 
     def policy(self, history: History) -> str:
         """One rule holds for the whole class."""
@@ -68,7 +73,7 @@ class Rules:
         if received.attempt.refusal or points_in_force(history, WHOLE, received.number):
             return False
         grading, keys = history.grading(received.number), self.facts.description.keys
-        if grading is None:
+        if grading is None or (self.has_new_stakes and received.notebooks):
             return True
         if not (keys and received.notebooks):
             return False

@@ -1,5 +1,6 @@
 """A course's own deadlines, points and targets, from its course.toml."""
 
+import json
 import os
 import re
 import tomllib
@@ -24,6 +25,7 @@ from autograder.course import spellings
 from autograder.course.dates import parse_zone
 from autograder.errors import InputError
 from autograder.files import read_text
+from autograder.trees import digest
 
 SETTINGS_FILE = "course.toml"
 SETTINGS_TEMPLATE = """\
@@ -132,6 +134,11 @@ class AssignmentSettings(_Table):
         """`names` are in lower case. `granted` is the one from the server's pages."""
         listed = [length for name, length in self.extensions.items() if name.casefold() in names]
         return max(listed if granted is None else [granted, *listed], default=None)
+
+    @property
+    def tasks_digest(self) -> str:
+        changes = {id: own for id, own in self.task_changes().items() if own}
+        return digest(json.dumps(changes, sort_keys=True))
 
     def task_changes(self) -> dict[str, dict[str, Any]]:
         """By task, the points and targets that this course sets."""

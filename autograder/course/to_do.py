@@ -31,6 +31,7 @@ def to_do_list(
     if choice:
         items += _about_attempts(final, choice, command)
     if final.marks.cells and not final.is_waiting:
+        items += _about_maximums(final, command)
         items += _about_tests(final, history, command)
         items += _about_written_answers(final, history, command)
         items += _about_lateness(final, choice, late, command)
@@ -95,6 +96,15 @@ def _give(mark: Mark, command: _Command) -> str:
     return f"in formgrader, or with {command('mark', '--cell', mark.id, '--points', 'N')}"
 
 
+def _about_maximums(final: Final, command: _Command) -> Iterator[ToDo]:
+    for mark in (mark for mark in final.marks.cells if mark.is_for_other_maximum):
+        yield ToDo(
+            f"The points of {mark.task or mark.cell} have changed since it was graded by hand.",
+            f"Give it points out of {mark.max_score:g} {_give(mark, command)}.",
+            holds=True,
+        )
+
+
 def _about_tests(final: Final, history: History, command: _Command) -> Iterator[ToDo]:
     tasks, grading = {task.id: task for task in final.tasks}, history.grading(final.attempt)
     fault = grading.result.message if grading else ""
@@ -102,12 +112,12 @@ def _about_tests(final: Final, history: History, command: _Command) -> Iterator[
         task = tasks.get(mark.task)
         if mark.unseen:
             yield ToDo(
-                f"Attempt {mark.unseen[-1]} earns more for {mark.task} than the {mark.manual:g} "
-                "that the instructor gave earlier.",
+                f"Attempt {mark.unseen[-1]} may earn more for {mark.task} than the "
+                f"{mark.manual:g} that the instructor gave earlier.",
                 f"Clear those points, or give them again, {_give(mark, command)}.",
                 _holds(history, mark.unseen),
             )
-        elif mark.is_open:
+        elif mark.is_open and mark.manual is None:
             cause = task.message if task else fault or "It has no automatic score."
             remedy = f"Give it points {_give(mark, command)}, or run {command('regrade')}."
             detail = task.private_detail if task else ""
@@ -122,6 +132,7 @@ def _about_tests(final: Final, history: History, command: _Command) -> Iterator[
 
 def _about_written_answers(final: Final, history: History, command: _Command) -> Iterator[ToDo]:
     unread = [mark for mark in final.marks.cells if mark.by_hand and mark.is_open]
+    unread = [mark for mark in unread if mark.unseen or mark.manual is None]
     if not unread:
         return
     points = sum(mark.max_score for mark in unread)

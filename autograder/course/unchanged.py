@@ -66,7 +66,7 @@ def _exactly(source: str) -> list[str]:
 
 
 def _reached(program: Program, task: str) -> Iterator[object]:
-    """The student's statements that can matter to one task, in their order."""
+    """The statements that can matter to one task, in their order."""
     answer = program.defines[task]
     mentions = [at for at, c in enumerate(program.cells) if definition_of(answer).search(c.source)]
     last = max([program.tests.get(task, len(program.cells)), *mentions])
@@ -77,8 +77,8 @@ def _reached(program: Program, task: str) -> Iterator[object]:
         if magics and at <= last:
             kept[at, -1] = tuple(magics)
             names |= set(re.findall(r"\w+", cell.source))
-        for index, statement in enumerate([] if cell.given else statements(cell.source) or []):
-            acts = at <= last and (bool(magics) or _acts(statement.node))
+        for index, statement in enumerate(statements(cell.source) or []):
+            acts = at <= last and not cell.given and (bool(magics) or _acts(statement.node))
             waiting[at, index] = statement, acts
     while found := [
         place
@@ -88,6 +88,7 @@ def _reached(program: Program, task: str) -> Iterator[object]:
         for place in found:
             statement, _ = waiting.pop(place)
             kept[place] = statement.shape, _parameters(statement)
+            names |= {node.id for node in ast.walk(statement.node) if isinstance(node, ast.Name)}
             names |= {word for token in statement.shape for word in re.findall(r"\w+", str(token))}
     return (kept[place] for place in sorted(kept))
 

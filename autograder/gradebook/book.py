@@ -1,9 +1,7 @@
 """nbgrader's gradebook as a copy of the record: taking in its edits, and writing it."""
 
 import re
-import threading
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from nbformat import v4
@@ -33,31 +31,32 @@ _NAMES = ("first_name", "last_name", "email", "lms_user_id")
 class GradebookCopy:
     def __init__(self, course: Course, layout: Layout) -> None:
         self._course, self._layout, self.database = course, layout, Database(layout)
-        self._one_thread = threading.RLock()
         self._taken_in: object = None
-        """The database's stamp, at a moment when it had no edit that the record lacks."""
+        """The database's version when all its edits were last taken in."""
         self._shown: dict[Key, str] = {}
         self._class_written: object = None
 
     def assignments(self) -> list[str]:
-        with self._transaction() as session:
+        with self.database.transaction() as session:
             return list(session.scalars(select(api.Assignment.__table__.c.name)))
 
     def submissions(self) -> dict[Key, SubmissionRows]:
-        with self._transaction() as session:
+        with self.database.transaction() as session:
             return database.read_submissions(session)
 
     def take_in(self) -> None:
         """Adds to the record all that others have changed. It is quick if the file is as it was."""
-        if self.database.stamp() == self._taken_in:
-            return
-        with self._transaction(is_whole=True) as session:
+        with self.database.transaction() as session:
+            version = self.database.version(session)
+            if version == self._taken_in:
+                return
             notes = self.take_in_class(session)
             now = database.read_submissions(session)
             self._shown = {key: note.shows for key, note in notes.items() if ALL not in key}
             for key in sorted(now.keys() | self._shown.keys()):
                 self._take_in(session, key, now.get(key), notes.get(key))
             self._class_written = None
+        self._taken_in = version
 
     def take_in_class(self, session: Session) -> dict[Key, CopyNote]:
         """Takes in the students and the assignments. Returns all notes."""
@@ -81,19 +80,22 @@ class GradebookCopy:
         """Notes that the record has all that is in these rows."""
         seen = {final.attempt, *(number for mark in final.marks.cells for number in mark.unseen)}
         note = CopyNote(shows, rows, final.version, final.attempt, tuple(sorted(seen)))
+        before = database.read_notes(session, final.key).get(final.key)
+        if before and final.is_waiting:  # formgrader still shows the notebook that it showed.
+            note = replace(note, attempt=before.attempt, seen=before.seen)
         database.write_note(session, final.key, note)
         self._shown[final.key] = shows
 
     def describe(self, assignment: str, masters: Mapping[str, Master]) -> None:
         """Call it after the record has the same description."""
-        with self._transaction() as session:
+        with self.database.transaction() as session:
             self._describe(session, assignment, masters)
 
     def write(self, stamps: Mapping[Key, str]) -> None:
         """Writes these scores, after one more look for edits of them."""
         if not stamps and self._class_written is self._course.facts:
             return
-        with self._transaction() as session:
+        with self.database.transaction() as session:
             self._write_class(session)
             for key, stamp in stamps.items():
                 rows = database.read_submissions(session, key).get(key)
@@ -103,19 +105,13 @@ class GradebookCopy:
                     self._write_student(session, final)
                     database.write_submission(session, key, wanted)
                     rows = database.read_submissions(session, key)[key]
-                if rows:
+                is_scored = final.is_waiting or any(mark.cell for mark in final.marks.cells)
+                if rows and final.attempts and not is_scored:  # They show a score that is gone.
+                    database.remove_submission(session, key)
+                    database.write_note(session, key, None)
+                elif rows:
                     self.accept(session, final, rows, stamp)
                 self._shown[key] = stamp
-
-    @contextmanager
-    def _transaction(self, is_whole: bool = False) -> Iterator[Session]:
-        with self._one_thread:
-            was_current = self.database.stamp() == self._taken_in
-            self._taken_in = None
-            with self.database.transaction() as session:
-                yield session
-            if is_whole or was_current:
-                self._taken_in = self.database.stamp()
 
     def _take_in(
         self, session: Session, key: Key, rows: SubmissionRows | None, note: CopyNote | None

@@ -6,8 +6,9 @@ travels with every copy of the gradebook, so any difference from it is someone e
 
 import json
 import sqlite3
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -21,6 +22,7 @@ from sqlalchemy import (
     Column,
     MetaData,
     NullPool,
+    StaticPool,
     String,
     Table,
     Text,
@@ -34,7 +36,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from autograder.course.entries import ALL, GradedCell, Key
-from autograder.course.record import StorageError, adapter, storage_errors
+from autograder.course.record import StorageError, as_json, from_json, storage_errors
 from autograder.gradebook.layout import Layout
 from autograder.notebooks.records import Master, Notebook
 
@@ -98,21 +100,27 @@ class Database:
         is_file = url.get_backend_name() == "sqlite" and url.database
         self.path: Path | None = layout.root / (url.database or "") if is_file else None
         self._url = url.set(database=str(self.path)) if is_file else url
-        # No connection is kept, since the file may be deleted or replaced at any time.
         self._engine = create_engine(self._url, poolclass=NullPool)
+        self._file: int | None = None
+        self._one_thread = threading.RLock()
 
-    def stamp(self) -> object:
-        """Changes whenever the file does. For a database server it is never the same."""
-        if not (self.path and self.path.exists()):
+    def version(self, session: Session) -> object:
+        """Changes with each commit of someone else. For a database server it is never the same."""
+        if self.path is None:
             return object()
-        status = self.path.stat()
-        return status.st_ino, status.st_mtime_ns, status.st_size
+        return self._engine, session.scalar(text("PRAGMA data_version"))
 
     @contextmanager
     def transaction(self) -> Iterator[Session]:
         """Keeps other writers out. Creates the gradebook if it is missing."""
-        with self._errors():
+        with self._one_thread, self._errors():
             self._create()
+            if self.path and self.path.stat().st_ino != self._file:  # It is new, or was replaced.
+                self._engine.dispose()
+                # One lasting connection, since SQLite counts only the commits of other ones.
+                shared = {"check_same_thread": False}
+                self._engine = create_engine(self._url, poolclass=StaticPool, connect_args=shared)
+                self._file = self.path.stat().st_ino
             with Session(self._engine) as session:
                 if self.path:
                     session.execute(text("BEGIN IMMEDIATE"))
@@ -170,13 +178,17 @@ def read_notes(
         query = query.where((_NOTES.c.student == ALL) | (_NOTES.c.assignment == ALL))
     if key:
         query = query.filter_by(student=key[0], assignment=key[1])
-    return {(s, a): adapter(CopyNote).validate_json(note) for s, a, note in session.execute(query)}
+    notes = {}
+    for student, assignment, note in session.execute(query):
+        with suppress(ValueError):  # A damaged one is as good as none.
+            notes[student, assignment] = from_json(CopyNote, note)
+    return notes
 
 
 def write_note(session: Session, key: Key, note: CopyNote | None) -> None:
     session.execute(_NOTES.delete().filter_by(student=key[0], assignment=key[1]))
     if note:
-        content = adapter(CopyNote).dump_json(note, exclude_defaults=True).decode()
+        content = as_json(note, exclude_defaults=True)
         session.execute(_NOTES.insert().values(student=key[0], assignment=key[1], note=content))
 
 
@@ -255,6 +267,16 @@ def write_submission(session: Session, key: Key, wanted: SubmissionRows) -> None
                 put(_GRADE, identity, **dict(zip(columns, wanted.grades.get(id, ()), strict=False)))
             if kind != "GradeCell":
                 put(_COMMENT, identity, manual_comment=wanted.comments.get(id) or None)
+
+
+def remove_submission(session: Session, key: Key) -> None:
+    entries = session.query(api.SubmittedAssignment).filter_by(student_id=key[0])
+    for entry in entries.join(api.Assignment).filter(api.Assignment.name == key[1]):
+        for part in entry.notebooks:
+            for row in (*part.grades, *part.comments, part):
+                session.delete(row)
+        session.delete(entry)
+    session.flush()
 
 
 def read_cells(assignment: api.Assignment) -> tuple[GradedCell, ...]:

@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -70,11 +70,22 @@ class StudentFolders:
         if chosen.attempt.refusal:
             return
         files = self._course.files(self._history, chosen.number)
-        number, _, time = (self._before("submitted", submitted_note(final)) or "").partition(" ")
+        note = self._course.copy_notes("submitted", self._key).get(self._key)
+        number, _, time = (note or "").partition(" ")
         is_other = number != str(chosen.number) or not folder.is_dir()
         is_as_found = chosen.origin == IN_PLACE and chosen is self._history.attempts[-1]
         if is_other and not (is_as_found and folder.is_dir()):
-            self._replace_files(folder, files)
+            stored = {own for one in self._history.attempts for own in one.files.values()}
+            new = [p for p in folder.rglob("*") if p.is_file() and describe_file(p) not in stored]
+            is_stocks = not note and any(e.kind == "stock scores" for e in self._history.entries)
+            if not is_stocks and any(path.stem in chosen.notebooks for path in new):
+                self._course.say(f"Warning: {folder} has work that is not graded yet. Grade it.")
+                return
+            for path in (path for path in new if path.name != TIMESTAMP):
+                keep(self._layout.root, path)
+            shutil.rmtree(folder, ignore_errors=True)
+            write_files(folder, read_files(files))
+        self.notes[self._key, "submitted"] = submitted_note(final)
         moment, shown = (
             utils.parse_utc(final.lateness.submitted_at),
             _read_stamp(folder / TIMESTAMP),
@@ -82,15 +93,6 @@ class StudentFolders:
         # Any other time there belongs to newer work that `nbgrader collect` has brought.
         if moment and shown != moment and (is_other or str(shown) == time):
             replace_file(self._layout.root, folder / TIMESTAMP, _stamp(moment))
-
-    def _replace_files(self, folder: Path, files: Mapping[str, Path]) -> None:
-        """Only what the record lacks goes to replaced/."""
-        stored = {own for received in self._history.attempts for own in received.files.values()}
-        for old in folder.rglob("*"):
-            if old.is_file() and old.name != TIMESTAMP and describe_file(old) not in stored:
-                keep(self._layout.root, old)
-        shutil.rmtree(folder, ignore_errors=True)
-        write_files(folder, read_files(files))
 
     def _secret(self) -> bytes:
         """Of the attempt that counts, or else of the last one. Empty without an exchange."""

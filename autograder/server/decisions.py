@@ -42,7 +42,7 @@ def saved_fields(final: Final, history: History, settings: Settings) -> dict[str
     for mark in marks_to_show(final):
         fields[f"points:{mark.id}"] = "" if mark.manual is None else f"{mark.manual:g}"
         fields[f"comment:{mark.comment_id}"] = history.comments.get(mark.comment_id, "")
-        is_in_doubt = mark.unseen or mark.is_for_other_work or history.unused_edits
+        is_in_doubt = mark.is_open or mark.is_for_other_work or history.unused_edits
         if mark.manual is not None and is_in_doubt:
             fields[f"confirm:{mark.id}"] = ""
     if final.attempt and final.lateness.is_unknown:

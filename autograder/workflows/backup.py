@@ -6,6 +6,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
+import time
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -17,9 +18,11 @@ from autograder.course import store
 from autograder.course.directory import Course, damaged_file
 from autograder.course.entries import ALL, Damage, Key, StoredFile
 from autograder.course.record import RECORD_FILE, DamagedRecord, Record, storage_errors
+from autograder.course.settings import SETTINGS_FILE
 from autograder.errors import InputError, Say
+from autograder.files import write_atomically
 from autograder.trees import files_in
-from autograder.workflows.session import CourseSession, alone, open_course
+from autograder.workflows.session import BOOKKEEPING, CourseSession, alone, open_course
 
 BACKUPS = "backups"
 DAILY_BACKUPS_KEPT = 7
@@ -28,13 +31,9 @@ _MADE_AGAIN = (BACKUPS, "attempts", "reports", "results")
 
 
 def _stored_files(record: Record) -> Iterator[tuple[Key, int, str, StoredFile]]:
-    rows = record.query(
-        "SELECT student, assignment, attempt, json_extract(data, '$.files') FROM entries "
-        "WHERE kind = 'attempt' AND json_valid(data)"
-    )
-    for student, assignment, number, files in rows:
-        for name, own in json.loads(files or "{}").items():
-            yield (student, assignment), number, name, StoredFile(**own)
+    for entry in record.entries("kind = 'attempt'"):
+        for name, own in entry.item.files.items() if entry.item else ():
+            yield entry.key, entry.attempt, name, own
 
 
 def _inside(key: Key, number: int, name: str) -> str:
@@ -111,6 +110,9 @@ def daily_backup(session: CourseSession) -> Path | None:
     ((newest,),) = course.record.query("SELECT max(id) FROM entries")
     if path.exists() or (earlier and course.copy_notes("backup").get((ALL, ALL)) == str(newest)):
         return None
+    for folder in (*path.parent.glob(".*/"), *course.path.glob("attempts/.*/")):
+        if time.time() - folder.stat().st_mtime > 86400:  # A process was killed while writing it.
+            shutil.rmtree(folder)
     for text in backup(session, path):
         course.say(f"Warning: {text}")
     course.note_copies({((ALL, ALL), "backup"): str(newest)})
@@ -174,22 +176,25 @@ def restore(file: Path, path: Path, solutions: Path | None, say: Say) -> list[st
         saved, present = Record(unpacked / RECORD_FILE), _usable_record(root)
         if present and _founding(present) != _founding(saved):
             raise InputError(f"{path} holds another course. Restore into a new folder.")
-        if (
-            not present
-            and root.exists()
-            and any(root.iterdir())
-            and not (root / "attempts").exists()
-        ):
+        is_course = (root / BOOKKEEPING).exists() or (root / "attempts").exists()
+        if root.exists() and any(root.iterdir()) and not (present or is_course):
             raise InputError(f"{path} holds other files. Restore into a new folder.")
         root.mkdir(0o700, exist_ok=True)
         repaired = present.repair_from(saved) if present else []
         if present:
-            names -= {RECORD_FILE, "gradebook.db"}
-            count = _bring_back(unpacked, names, root)
+            course = Course(root, present, say)
+            write_atomically(unpacked / SETTINGS_FILE, course.facts.settings_text.text)
+            copied = {f"{student}/{name}" for student, name in course.copy_notes("submitted")}
+            names = {name for name in names if "/".join(name.split("/")[1:3]) not in copied}
+            count = _bring_back(unpacked, names - {RECORD_FILE, "gradebook.db"}, root)
             say(f"Newer work is kept. Restored files: {count}. Entries: {len(repaired)}.")
         else:
             with alone(root, "server", f"Stop the server of {path} first."):
                 _set_aside(root)
+                # A student's folder that is there may show a later attempt.
+                names -= {
+                    n for n in names if n.startswith("submitted/") and (root / n).parent.exists()
+                }
                 _bring_back(unpacked, names, root)
             say(f"The course is as it was at {made}. Whatever was done later is not in it.")
     with open_course(root, solutions, say) as session:

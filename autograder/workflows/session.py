@@ -113,7 +113,8 @@ class CourseSession:
             migration.adopt_results(course, plan.id, lambda: migration.timed_keys(self, folder))
         cells, version = graded_cells({plan.id: plan.release}), digest(plan.keys, plan.code.digest)
         hidden_cases = str(private) if has_hidden_cases else ""
-        course.describe(plan.id, Description(cells, plan.keys, version, hidden_cases))
+        settings = course.settings.of(plan.id).tasks_digest
+        course.describe(plan.id, Description(cells, plan.keys, version, hidden_cases, settings))
         if self.copies:
             self.guard_autograde()
             self.copies.sources.install(plan, files_beside(plan.code, plan.release))
@@ -140,6 +141,8 @@ class CourseSession:
         if plan or assignment in self.catalog.folders or assignment in self.catalog.problems:
             plan = plan or self.install(self.catalog.find(assignment))
             return TimedGrader(self.course, options, plan)
+        if self.course.facts.of(assignment).description.version:  # It is timed, and is missing.
+            self.catalog.find(assignment)
         self.install_ordinary(assignment)
         from autograder.gradebook.sources import OrdinaryGrader
 

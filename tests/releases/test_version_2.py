@@ -92,3 +92,11 @@ def test_damage_holds_back_only_the_scores_that_it_touches(old):
 def test_marks_that_the_gradebook_had_lost_before_the_upgrade_are_not_taken_for_zero(old):
     (old.course / "gradebook.db").unlink()
     assert [old.scores()[student] for student in ("marked", "picked")] == ["needs_review", 5]
+
+
+def test_an_upgrade_that_was_interrupted_loses_nothing(old, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("autograder.workflows.migration.format_2.Reader.read_work", None)
+        with pytest.raises(TypeError), old.session():
+            pass
+    assert exported(old) == settled(old)

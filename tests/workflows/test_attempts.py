@@ -278,7 +278,7 @@ def test_under_best_a_late_retry_never_costs_a_task_that_was_scored_by_hand(term
     assert term.scores() == {"ann_1": 4}
     term.by_hand("ann_1", "check_second_1", 2)
     assert term.scores() == {"ann_1": "needs_review"}
-    assert "Attempt 2 earns more" in term.rows()["ann_1"]["note"]
+    assert "Attempt 2 may earn more" in term.rows()["ann_1"]["note"]
     term.by_hand("ann_1", "check_second_1", None)
     assert term.scores() == {"ann_1": 3.6} and "earns" not in term.rows()["ann_1"]["note"]
 

@@ -23,17 +23,20 @@ def saved(term):
     return term
 
 
-def truncate(term, kind, student="ann"):
-    with closing(sqlite3.connect(term.course / "record.db")) as record, record:
-        record.execute("DROP TRIGGER IF EXISTS no_update")
-        sql = "UPDATE entries SET data = substr(data, 1, 20) WHERE kind = ? AND student = ?"
-        record.execute(sql, (kind, student))
-
-
-@pytest.mark.parametrize("kind", ["result", "points", "attempt"])
-def test_a_damaged_entry_holds_back_one_score_until_it_is_restored(saved, kind):
-    truncate(saved, kind)
-    assert f"({kind}), about ann and week-1, is damaged" in saved.run("report").stderr
+@pytest.mark.parametrize(
+    ("kind", "change"),
+    [
+        ("result", "data = substr(data, 1, 20)"),
+        ("points", "data = replace(data, '1.5', '1.7')"),
+        ("attempt", "time = 'x', kind = 'attempu'"),
+    ],
+)
+def test_a_damaged_entry_holds_back_one_score_until_it_is_restored(saved, kind, change):
+    saved.run("pick", "ann", "--attempt", "1")
+    with closing(sqlite3.connect(saved.course / "record.db")) as record, record:
+        record.execute("DROP TRIGGER no_update")
+        record.execute(f"UPDATE entries SET {change} WHERE kind = ? AND student = 'ann'", [kind])
+    assert "about ann and week-1, is damaged" in saved.run("report").stderr
     assert saved.scores() == {"ann": "needs_review", "bob": 2}
     saved.run("restore", "backup.zip")
     assert saved.scores() == {"ann": 11.5, "bob": 2}

@@ -84,6 +84,7 @@ def adopt_results(course: Course, assignment: str, new_keys: Callable[[], NewKey
 
 def migrate(session: "CourseSession", old_format: int) -> None:
     """Fills the session's new record."""
+    from autograder.gradebook.database import forget_notes
     from autograder.gradebook.folders import submitted_note
     from autograder.workflows.migration import format_1, format_2
 
@@ -93,6 +94,7 @@ def migrate(session: "CourseSession", old_format: int) -> None:
     course.take_in_settings(format_2.known_assignments(session))
     with course.writing():
         with gradebook.database.transaction() as database:
+            forget_notes(database)  # Those of an upgrade that was interrupted.
             gradebook.take_in_class(database)
         format_2.take_in_bookkeeping(session)
         rows, reader = gradebook.submissions(), format_2.Reader(session)
@@ -150,7 +152,7 @@ def _from_gradebook(
             points = grade.auto
         if points is not None:
             seen = () if grade.flagged else (shown,)
-            yield Points(cell.id, points, shown, seen, only_this_attempt=under_review)
+            yield Points(cell.id, points, shown, seen, under_review, cell.max_score)
         if grade.extra:
             yield ExtraCredit(cell.id, grade.extra)
     yield from (Comment(cell, text) for cell, text in rows.comments.items() if text)

@@ -1,6 +1,5 @@
 """Format 2 kept attempts and results as JSON files in attempts/, and notes in .autograder/."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -32,7 +31,7 @@ from autograder.course.entries import (
 from autograder.course.grading import graded_cells, written_answers
 from autograder.course.history import lost_result
 from autograder.course.people import Member, names_of
-from autograder.course.record import adapter
+from autograder.course.record import from_json
 from autograder.errors import InputError
 from autograder.gradebook.database import SubmissionRows
 from autograder.gradebook.masters import read_masters
@@ -80,7 +79,7 @@ class _Shown:
 def _read(path: Path, kind: type[T]) -> T | None:
     """None if the file is missing or damaged."""
     with suppress(FileNotFoundError, ValueError):
-        return adapter(kind).validate_python(json.loads(path.read_bytes()))
+        return from_json(kind, path.read_text("utf-8"))
     return None
 
 
@@ -105,6 +104,7 @@ def take_in_bookkeeping(session: CourseSession) -> None:
         memo, before = notes / "hidden-cases" / path.name, course.facts.of(path.name).description
         hidden_cases = memo.read_text() if memo.exists() else ""
         described = replace(before, version=path.read_text(), hidden_cases=hidden_cases)
+        described = replace(described, task_settings=course.settings.of(path.name).tasks_digest)
         course.add((ALL, path.name), described, UPGRADE)
     for lms in ("canvas", "moodle"):
         for assignment, heading in _note(course, f"{lms}-columns.json").items():
