@@ -69,11 +69,11 @@ def pick(
     from autograder.course.entries import Pick
 
     with _open(course, solutions) as session:
-        key, made = _one_key(session, student, assignment), []
+        key, made = _one_key(session, student, assignment), list["Decision"]()
         if attempt:
             history = session.course.history(*key)
             made = [Pick(None if attempt == "auto" else history.number_of(attempt))]
-        _decide(session, key, [*made])
+        _decide(session, key, made)
 
 
 def mark(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from autograder.course.entries import (
@@ -124,7 +125,11 @@ def in_words(item: Any) -> str:
         case Dismissal():
             return f"{'dismissed' if item.is_dismissed else 'brought back'} attempt {item.attempt}"
         case Extension():
-            return f"set the extension to {item.length}" if item.length else "removed the extension"
+            return (
+                f"gave {item.length / timedelta(days=1):g} more days"
+                if item.length
+                else "removed the extension"
+            )
         case HandedIn():
             return f"set the time of attempt {item.attempt} to {item.time:%Y-%m-%d %H:%M %Z}"
     return "changed the automatic scores"

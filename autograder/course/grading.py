@@ -74,14 +74,16 @@ def written_answers(
         if not any(cell.by_hand for cell in graded_cells({name: masters[name].release})):
             continue
         cells = restore(notebooks[name], masters[name]).cells
-        for cell in cells:
+        handed_out = {cell.source.strip() for cell in masters[name].full.cells} | {""}
+        for cell, below in zip(cells, [*cells[1:], None], strict=True):
             text, id = cell.source.split(), grade_id(cell)
             if is_manual_task(cell):  # Its answer may be anywhere in the notebook.
                 found[f"{name}/{id}"] = digest([own.source.split() for own in cells])
             elif is_answer(cell) and is_graded(cell):
-                is_blank = not text or text == given[id].source.split()
-                if cell.get("attachments") or not is_blank:
+                if cell.get("attachments") or (text and text != given[id].source.split()):
                     found[f"{name}/{id}"] = digest(text, cell.get("attachments") or {})
+                elif below and not grade_id(below) and below.source.strip() not in handed_out:
+                    found[f"{name}/{id}"] = digest(below.source.split())  # It may be there.
     return found
 
 

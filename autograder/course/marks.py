@@ -176,8 +176,10 @@ def _unread(
         return
     # An earlier answer matters only if the attempt that counts has none. Of the others, the last.
     others = [n for n in sorted(rivals) if answer(n) and (n > number or own is None)]
-    if others and answer(others[-1]) not in {own, *read}:
-        yield others[-1]
+    since = [n for n in sorted(rivals) if answer(n) and scored and n > max(scored)]
+    unread = [n for n in (*others[-1:], *since) if answer(n) not in {own, *read}]
+    if unread:
+        yield max(unread)
 
 
 def _most(history: History, mark: Mark, number: int) -> float:

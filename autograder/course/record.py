@@ -241,7 +241,8 @@ def _checksum(row: Sequence[Any]) -> int:
 def _entry(stored: Sequence[Any]) -> Entry:
     id, checksum, *row = stored
     student, assignment, kind, attempt, who, time, data = row
-    item, moment = None, datetime.min.replace(tzinfo=UTC)
+    item: Any = None
+    moment = datetime.min.replace(tzinfo=UTC)
     if _checksum(row) == checksum:
         item, moment = from_json(KINDS[kind], data), datetime.fromisoformat(time)
     return Entry(id, (student, assignment), kind, attempt, who, moment, item)

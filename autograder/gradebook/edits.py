@@ -50,7 +50,7 @@ def take_in(course: Course, key: Key, now: SubmissionRows | None, note: CopyNote
                 entry for entry in history.since(note.version) if _is_same_field(entry.item, edit)
             ]
             if not newer:
-                course.add(key, edit, NBGRADER)
+                course.decide(key, [edit], NBGRADER, seen=None)
             elif not _is_in_force(history, edit):
                 text = (
                     f"In formgrader, someone {in_words(edit)}. That was not applied, since "

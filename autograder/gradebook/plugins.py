@@ -51,7 +51,9 @@ class Export(ExportPlugin):
         rows = [self._row(final, students.get(final.student, ("", ""))) for final in finals]
         destination = Path(self.to or "grades.csv")
         self.log.info("Exporting grades to %s", destination)
-        write_atomically(destination, as_csv(map(as_text, r) for r in [_COLUMNS.split(","), *rows]))
+        write_atomically(
+            destination, as_csv(map(as_text, r) for r in [_COLUMNS.split(","), *rows]), private=True
+        )
 
     def _is_chosen(self, final: Final) -> bool:
         choices = ((self.assignment, final.assignment), (self.student, final.student))

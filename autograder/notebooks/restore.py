@@ -45,7 +45,10 @@ def restore(submitted: Notebook, master: Master, keep_edits: bool = False) -> No
             continue
         cell = theirs[index]
         if index not in slots:
-            cells.append(_plain_cell(cell))
+            if cells and _continues(cells[-1], cell):
+                cells[-1].source += f"\n\n{cell.source}"
+            else:
+                cells.append(_plain_cell(cell))
             continue
         original, released = master.full.cells[slots[index]], handout[slots[index]]
         edited = _text(cell) != _text(released)
@@ -63,6 +66,13 @@ def restore(submitted: Notebook, master: Master, keep_edits: bool = False) -> No
         else:
             cells.append(_plain_cell(cell))
     return assemble(cells, master)
+
+
+def _continues(answer: Any, added: Any) -> bool:
+    """Tell whether a new cell is more text for the written answer above it."""
+    is_written = is_answer(answer) and is_graded(answer) and answer.cell_type == "markdown"
+    is_text = added.cell_type != "code" and added.source.strip() and not added.get("attachments")
+    return is_written and bool(is_text)
 
 
 def assemble(cells: list[Any], master: Master) -> Notebook:

@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
 
 from autograder.course import store
-from autograder.course.directory import Course, damaged_file
+from autograder.course.directory import AUTOGRADER, Course, damaged_file
 from autograder.course.entries import ALL, Damage, Key, StoredFile
 from autograder.course.record import RECORD_FILE, DamagedRecord, Record, storage_errors
 from autograder.course.settings import SETTINGS_FILE
@@ -176,6 +176,12 @@ def restore(file: Path, path: Path, solutions: Path | None, say: Say) -> list[st
         saved, present = Record(unpacked / RECORD_FILE), _usable_record(root)
         if present and _founding(present) != _founding(saved):
             raise InputError(f"{path} holds another course. Restore into a new folder.")
+        if present and _lacking(present, saved):  # An earlier backup was restored first.
+            if _lacking(saved, present):
+                raise InputError(
+                    f"{path} and {file} each have work that the other lacks. Restore into a new folder."
+                )
+            present = None
         is_course = (root / BOOKKEEPING).exists() or (root / "attempts").exists()
         if root.exists() and any(root.iterdir()) and not (present or is_course):
             raise InputError(f"{path} holds other files. Restore into a new folder.")
@@ -247,6 +253,15 @@ def _usable_record(root: Path) -> Record | None:
 
 def _founding(record: Record) -> list[datetime]:
     return [entry.time for entry in record.entries("kind = 'founding'")][:1]
+
+
+def _lacking(record: Record, other: Record) -> bool:
+    """Whether `other` has an attempt or a person's decision that `record` lacks."""
+    sql = "SELECT checksum, time FROM entries WHERE kind = 'attempt' OR who <> ?"
+    checksums, times = map(set, zip((0, ""), *record.query(sql, AUTOGRADER), strict=True))
+    return any(
+        own not in checksums and time not in times for own, time in other.query(sql, AUTOGRADER)
+    )
 
 
 def _set_aside(root: Path) -> None:

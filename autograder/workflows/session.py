@@ -87,7 +87,23 @@ class CourseSession:
         with storage_errors(self.course.path):
             if keys is None:
                 self.take_in_edits()
+                self._install_lost()
             copies.write(self, keys, anonymous)
+
+    def _install_lost(self) -> None:
+        """A timed assignment's source/ and release/ are copies too."""
+        for folder in self._timed_folders() if self.copies else ():
+            layout = self.nbgrader().sources.layout
+            if not (layout.source(folder.id).exists() and layout.release(folder.id).exists()):
+                try:
+                    self.install(folder)
+                except InputError as error:
+                    self.course.say(f"Warning: source/{folder.id} can't be written again. {error}")
+
+    def _timed_folders(self) -> list[Folder]:
+        """Those of the course's timed assignments whose solutions are at hand."""
+        facts, folders = self.course.facts, self.catalog.folders.values()
+        return [own for own in folders if own.private and facts.of(own.id).description.version]
 
     def plan(self, folder: Folder) -> AssignmentPlan:
         """A timed assignment with this course's points and targets."""
@@ -107,8 +123,7 @@ class CourseSession:
                 f"This course grades {plan.id} with the hidden cases in {before.hidden_cases}. "
                 "Give its private folder with --solutions."
             )
-        places = private.parent, private.parent.parent / ".git"
-        privacy.keep_private(places, course.settings.group, course.say)
+        privacy.keep_private(_places_of(folder), course.settings.group, course.say)
         if not before.keys:
             migration.adopt_results(course, plan.id, lambda: migration.timed_keys(self, folder))
         cells, version = graded_cells({plan.id: plan.release}), digest(plan.keys, plan.code.digest)
@@ -166,8 +181,15 @@ class CourseSession:
         if self.copies:  # nbgrader's configuration may put these elsewhere.
             layout, gradebook = self.copies.sources.layout, self.copies.gradebook.database.path
             places += [layout.all_sources, layout.all_submitted, *filter(None, [gradebook])]
+        places += sorted({place for own in self._timed_folders() for place in _places_of(own)})
         privacy.write_for(course.settings.group)
         privacy.keep_private(places, course.settings.group, course.say)
+
+
+def _places_of(folder: Folder) -> tuple[Path, Path]:
+    """The solutions' folder, and the history of the repository that it is in."""
+    solutions = folder.private_file("").parent
+    return solutions, solutions.parent / ".git"
 
 
 @contextmanager

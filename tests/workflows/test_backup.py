@@ -122,3 +122,12 @@ def test_the_daily_backup_is_made_once_and_old_ones_go(saved):
     with saved.session() as session:
         assert backup.daily_backup(session) and not backup.daily_backup(session)
     assert len(list(mine.parent.iterdir())) == backup.DAILY_BACKUPS_KEPT + 1 and mine.exists()
+
+
+def test_a_newer_backup_can_follow_an_older_one(saved):
+    saved.grade(saved.download("b", {"bob.ipynb": saved.notebook()}))
+    saved.run("backup", "--out", "newer.zip")
+    (saved.course / "record.db").unlink()
+    saved.run("restore", "backup.zip")
+    saved.run("restore", "newer.zip")
+    assert saved.scores() == {"ann": 11.5, "bob": 10}

@@ -121,7 +121,7 @@ class Events:
         return "\n".join(said) + told
 
     def lost_copies(self, student):
-        for name in self.rng.sample(COPIES[:-1], 3):
+        for name in self.rng.sample(COPIES, 3):
             path = self.term.course / name
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         return self.term.run("report").stderr

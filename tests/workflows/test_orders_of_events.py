@@ -5,6 +5,7 @@ import threading
 from contextlib import closing
 
 import pytest
+from nbformat.v4 import new_code_cell, new_markdown_cell
 from nbgrader.api import Gradebook
 
 from autograder.workflows.intake import take_in
@@ -142,3 +143,20 @@ def test_a_file_name_that_is_not_utf_8_stops_nobody(term):
     term.write("in/ann/week-1/caf\udce9.ipynb", term.notebook())
     term.grade("in")
     assert term.scores() == {"ann": 10}
+
+
+@pytest.mark.parametrize("new_cell", [new_markdown_cell, new_code_cell])
+def test_an_answer_in_a_new_cell_below_the_question_is_read(term, new_cell):
+    notebook = term.notebook()
+    notebook.cells.append(new_cell("# It is traced once."))
+    hand_in(term, 10, notebook)
+    assert term.scores() == HELD
+
+
+def test_a_rewritten_answer_stays_unread_when_the_old_one_comes_again(term):
+    term.write("course/course.toml", 'counts = "best"')
+    hand_in(term, 10, term.notebook(1, why="So."))
+    term.by_hand("ann", "why", 1)
+    hand_in(term, 11, term.notebook(1, why="A better one."))
+    hand_in(term, 12, term.notebook(why="So."))
+    assert term.scores() == HELD
