@@ -179,7 +179,7 @@ def restore(file: Path, path: Path, solutions: Path | None, say: Say) -> list[st
         if present and _lacking(present, saved):  # An earlier backup was restored first.
             if _lacking(saved, present):
                 raise InputError(
-                    f"{path} and {file} each have work that the other lacks. Restore into a new folder."
+                    f"{path} and {file} each have work that the other lacks. Use a new folder."
                 )
             present = None
         is_course = (root / BOOKKEEPING).exists() or (root / "attempts").exists()
