@@ -88,6 +88,7 @@ def bundle(
     from autograder.tasks.plans import plan_assignment
     from autograder.workflows.session import open_course
 
+    shared.refuse_to_overwrite(course, out)
     private = solutions_folder(solutions)
     folders = chosen(Catalog.read(private), assignment or (), need_solutions=bool(course))
     if course:

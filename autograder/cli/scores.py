@@ -177,6 +177,7 @@ def export(
     """Export the final scores, the feedback for an LMS, or a Gradescope autograder."""
     from autograder.lms import exports
 
+    shared.refuse_to_overwrite(course, out)
     if format == "gradescope":
         _gradescope(course, assignment, solutions_folder(solutions), out, not no_containment)
         return

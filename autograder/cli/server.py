@@ -28,6 +28,7 @@ def invite(
 
     if not (roster or instructor):
         raise InputError("Give a roster, or --instructor NAME.")
+    shared.refuse_to_overwrite(course, out)
     url = base_address(url)
     with open_course(course, solutions_folder(solutions), say, create=True) as session:
         if roster:

@@ -139,6 +139,13 @@ def with_runner_options(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def refuse_to_overwrite(course: Path | None, out: Path | None) -> None:
+    """Keeps `--out` from replacing a file that the course can't make again."""
+    kept = ("record.db", "gradebook.db", "course.toml", "nbgrader_config.py", "attempts", "source")
+    if course and out and any(out.resolve().is_relative_to(course.resolve() / n) for n in kept):
+        raise InputError(f"{out} belongs to the course. Give --out another file.")
+
+
 def solutions_folder(given: Path | None) -> Path:
     if given and not given.is_dir():
         raise InputError(f"{given} is not a folder. --solutions takes the course's private folder.")

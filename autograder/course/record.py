@@ -10,7 +10,7 @@ import sqlite3
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
@@ -20,12 +20,14 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from autograder.course.entries import KINDS, Key
+from autograder.course.entries import ALL, KINDS, Key
 from autograder.errors import InputError
 from autograder.text import printable
 
 T = TypeVar("T")
 RECORD_FILE = "record.db"
+TRAIL_FILE = ".autograder/trail"
+"""A line for each new entry, so that a restore can go on from where its backup ends."""
 FORMAT = 3
 _SCHEMA = f"""
 PRAGMA user_version = {FORMAT};
@@ -108,6 +110,8 @@ def storage_errors(root: Path) -> Iterator[None]:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code == sqlite3.SQLITE_FULL:
             raise StorageError(full) from error
+        if code == sqlite3.SQLITE_CANTOPEN and not (root / RECORD_FILE).exists():
+            raise DamagedRecord(root, "is missing") from error
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise DamagedRecord(root, f"is damaged ({error})") from error
         raise StorageError(
@@ -130,8 +134,8 @@ class DamagedRecord(StorageError):
 class Record:
     """Any thread may use it. A transaction inside another is a part of the outer one."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, trail: Path | None = None) -> None:
+        self.path, self._trail = path, trail
         self._own, self._one_writer = threading.local(), threading.RLock()
         ((version,),) = self.query("PRAGMA user_version")
         if version > FORMAT:
@@ -197,6 +201,30 @@ class Record:
                         repaired += self.entries("id = ?", id)
         return repaired
 
+    def follow(self, trail: Path) -> bool:
+        """Adds the entries that came after this copy was made. Returns whether it has them all."""
+        lines = {}
+        for line in trail.read_bytes().splitlines():
+            with suppress(ValueError, TypeError):
+                id, checksum, *row = json.loads(line)
+                if _checksum(row) == checksum:
+                    lines[id] = checksum, row  # If a commit failed, its id was used again.
+        with self.writing():
+            own = dict(self.query("SELECT id, checksum FROM entries"))
+            if any(own.get(id, checksum) != checksum for id, (checksum, _) in lines.items()):
+                return False  # It is another record's.
+            last = max(own)
+            later = sorted(id for id in lines if id > last)
+            for id in later:
+                row = lines[id][1]
+                self._insert(id, row)
+                if ALL not in row[:2]:
+                    self.query(
+                        "INSERT OR IGNORE INTO scores (student, assignment) VALUES (?, ?)", *row[:2]
+                    )
+            self.query("UPDATE scores SET basis = ''")
+        return later == list(range(last + 1, last + 1 + len(later)))
+
     def copy_to(self, path: Path) -> "Record":
         """Copies the record as it is at one moment, whatever else is writing to it."""
         path.touch(0o600)
@@ -207,7 +235,8 @@ class Record:
     def _insert(self, id: int | None, row: Sequence[Any]) -> None:
         sql = f"INSERT OR REPLACE INTO entries ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
         with self.writing() as database:
-            database.execute(sql, (id, _checksum(row), *row))
+            id = database.execute(sql, (id, _checksum(row), *row)).lastrowid
+            self._own.added.append([id, _checksum(row), *row])
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[sqlite3.Connection]:
@@ -221,9 +250,12 @@ class Record:
         ):
             database.text_factory = _text
             database.execute(begin)
-            self._own.database = database
+            self._own.database, self._own.added = database, []
             try:
                 yield database
+                if self._trail and self._own.added:  # The lock keeps other writers out of it.
+                    with self._trail.open("a") as trail:
+                        trail.writelines(f"\n{json.dumps(row)}" for row in self._own.added)
                 database.execute("COMMIT")
             finally:
                 self._own.database = None

@@ -194,7 +194,7 @@ def _as_marked(task: TaskResult, mark: Mark | None) -> TaskResult:
         return task
     marked = replace(task, score=mark.score - mark.extra, needs_review=False)
     is_own = task.needs_review or mark.manual not in (None, task.score)
-    return replace(marked, failure=SET_BY_HAND) if is_own else marked
+    return replace(marked, failure=SET_BY_HAND, private_failure="") if is_own else marked
 
 
 def _penalties(

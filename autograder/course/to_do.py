@@ -12,7 +12,7 @@ from autograder.course.lateness import LateRule
 from autograder.course.marks import Mark
 
 _Command = Callable[..., str]
-_RESTORE = "`autograder restore` repairs that from a backup"
+_RESTORE = "`autograder restore` can repair that from a backup that has it"
 
 
 def to_do_list(
@@ -51,7 +51,7 @@ def _about_damage(
     for damage in history.damage.values():
         remedy = f"{_RESTORE}."
         if damage.holds:
-            remedy += f" To go on without it, run {command('pick', '--attempt', 'auto')}."
+            remedy += f" To accept the score as it is, run {command('pick', '--attempt', 'auto')}."
         if damage.attempt not in history.dismissed:
             yield ToDo(damage.what, remedy, damage.holds, tell_student=False)
     is_described = facts.description.cells or facts.description.keys

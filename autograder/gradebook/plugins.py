@@ -125,7 +125,9 @@ class ContainedAutograde(NotebookExporter):
             language = Handout(
                 assignment, {n: own.full for n, own in masters.items()}
             ).other_language
-            private = session.course.facts.of(assignment).description.hidden_cases
+            facts = session.course.facts
+            described = (facts.of(assignment), *facts.assignments.values())
+            private = next(filter(None, (own.description.hidden_cases for own in described)), "")
         if language:
             log.error(
                 f"{assignment} is in {language}, which the contained grader can't run. To let its "

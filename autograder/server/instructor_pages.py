@@ -142,7 +142,9 @@ def _answers(visit: Visit, final: Final, history: History) -> dict[str, list[Sho
     for number in sorted(needed - {0}, reverse=True):
         try:
             handed_in = visit.course.notebooks(history, number)
-        except DamagedFile:  # Its download says so.
+        except DamagedFile as error:
+            for mark in final.marks.cells:
+                texts[mark.comment_id].setdefault(str(error), []).append(number)
             continue
         for name, notebook in visit.site.releases.restored(final.assignment, handed_in).items():
             for cell in filter(is_answer, notebook.cells):

@@ -194,8 +194,11 @@ class Releases(threading.Thread):
         if not (handouts and release.is_dir()):
             cause = " ".join(said).replace("Warning: the", "The")
             raise InputError(cause or f"Run `nbgrader generate_assignment {id}` first.")
-        return ReleasedAssignment(
-            handouts[0],
-            lambda: zipped({f"{id}/{n}": p.read_bytes() for n, p in files_in(release).items()}),
-            session.grader(id, options),
-        )
+
+        def download() -> bytes:
+            files = {f"{id}/{name}": path.read_bytes() for name, path in files_in(release).items()}
+            if not files:
+                raise InputError(f"{release} is empty. Run `nbgrader generate_assignment {id}`.")
+            return zipped(files)
+
+        return ReleasedAssignment(handouts[0], download, session.grader(id, options))

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import os
+import shlex
 import shutil
 import sqlite3
 import tempfile
 import time
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
@@ -17,15 +18,18 @@ from pathlib import Path, PurePosixPath
 from autograder.course import store
 from autograder.course.directory import AUTOGRADER, Course, damaged_file
 from autograder.course.entries import ALL, Damage, Key, StoredFile
-from autograder.course.record import RECORD_FILE, DamagedRecord, Record, storage_errors
+from autograder.course.record import RECORD_FILE, TRAIL_FILE, DamagedRecord, Record, storage_errors
 from autograder.course.settings import SETTINGS_FILE
 from autograder.errors import InputError, Say
 from autograder.files import write_atomically
+from autograder.results import from_json
 from autograder.trees import files_in
+from autograder.workflows.copies import result_path
 from autograder.workflows.session import BOOKKEEPING, CourseSession, alone, open_course
 
 BACKUPS = "backups"
 DAILY_BACKUPS_KEPT = 7
+_GRADEBOOK = "gradebook.db"
 _MANIFEST = "manifest.json"
 _MADE_AGAIN = (BACKUPS, "attempts", "reports", "results")
 
@@ -167,50 +171,57 @@ def _write_archive(path: Path, files: Mapping[str, Path], expected: Mapping[str,
 def restore(file: Path, path: Path, solutions: Path | None, say: Say) -> list[str]:
     """Brings back what the course lacks, and keeps newer work. Returns what stays damaged."""
     root = path.resolve()
-    root.parent.mkdir(parents=True, exist_ok=True)
     with storage_errors(root), tempfile.TemporaryDirectory(prefix="autograder-") as aside:
         unpacked = Path(aside)
         made, names, damage = _unpack(file, unpacked)
         if RECORD_FILE not in names:
             raise InputError(f"The record in {file} is damaged. Try an earlier backup.")
-        saved, present = Record(unpacked / RECORD_FILE), _usable_record(root)
-        if present and _founding(present) != _founding(saved):
-            raise InputError(f"{path} holds another course. Restore into a new folder.")
-        if present and _lacking(present, saved):  # An earlier backup was restored first.
-            if _lacking(saved, present):
-                raise InputError(
-                    f"{path} and {file} each have work that the other lacks. Use a new folder."
-                )
-            present = None
-        is_course = (root / BOOKKEEPING).exists() or (root / "attempts").exists()
-        if root.exists() and any(root.iterdir()) and not (present or is_course):
-            raise InputError(f"{path} holds other files. Restore into a new folder.")
-        root.mkdir(0o700, exist_ok=True)
+        saved = Record(unpacked / RECORD_FILE)
+        present = _record_to_keep(root, saved)
         repaired = present.repair_from(saved) if present else []
+        trail = root / TRAIL_FILE
+        is_whole = bool(present) or (trail.exists() and saved.follow(trail))
+        newest = Course(root, present or saved, say)
+        write_atomically(unpacked / SETTINGS_FILE, newest.facts.settings_text.text)
+        # These folders are written from the record, and may show a later attempt.
+        copied = {f"{student}/{name}" for student, name in newest.copy_notes("submitted")}
+        names = {name for name in names if "/".join(name.split("/")[1:3]) not in copied}
+        root.mkdir(0o700, parents=True, exist_ok=True)
         if present:
-            course = Course(root, present, say)
-            write_atomically(unpacked / SETTINGS_FILE, course.facts.settings_text.text)
-            copied = {f"{student}/{name}" for student, name in course.copy_notes("submitted")}
-            names = {name for name in names if "/".join(name.split("/")[1:3]) not in copied}
-            count = _bring_back(unpacked, names - {RECORD_FILE, "gradebook.db"}, root)
-            say(f"Newer work is kept. Restored files: {count}. Entries: {len(repaired)}.")
+            count = _bring_back(unpacked, names - {RECORD_FILE, _GRADEBOOK}, root)
+            told = f"Newer work is kept. Restored files: {count}. Entries: {len(repaired)}."
         else:
-            with alone(root, "server", f"Stop the server of {path} first."):
-                _set_aside(root)
-                # A student's folder that is there may show a later attempt.
-                names -= {
-                    n for n in names if n.startswith("submitted/") and (root / n).parent.exists()
-                }
+            with alone(root, "server", f"Stop the server that runs for {root} first."):
+                # Otherwise the gradebook may have marks for attempts that the record lacks.
+                _set_aside(root, () if is_whole else (_GRADEBOOK, TRAIL_FILE))
                 _bring_back(unpacked, names, root)
-            say(f"The course is as it was at {made}. Whatever was done later is not in it.")
+            told = f"The record is restored from {made}, with all that was done later."
+            if not is_whole:
+                told = f"The course is as it was at {made}, and so are its links."
     with open_course(root, solutions, say) as session:
         course = session.course
+        course.say(told)
         course.update_scores([entry.key for entry in repaired if ALL not in entry.key])
-        if not present:
-            _hold_later_attempts(course)
+        if not is_whole:
+            _hold_later_work(course)
         damage += find_damage(course, thoroughly=True)
         session.write_copies()
     return damage
+
+
+def _record_to_keep(root: Path, saved: Record) -> Record | None:
+    """The one in the folder, unless it is unusable or older. Refuses a folder with other things."""
+    present, elsewhere = _usable_record(root), "Restore into a new folder."
+    is_course = present or (root / BOOKKEEPING).exists() or (root / "attempts").exists()
+    if root.exists() and any(root.iterdir()) and not is_course:
+        raise InputError(f"{root} holds other files. {elsewhere}")
+    if present and _founding(present) != _founding(saved):
+        raise InputError(f"{root} holds another course. {elsewhere}")
+    if not (present and _lacking(present, saved)):
+        return present
+    if _lacking(saved, present):
+        raise InputError(f"{root} and the backup each have work that the other lacks. {elsewhere}")
+    return None
 
 
 def _unpack(file: Path, folder: Path) -> tuple[str, set[str], list[str]]:
@@ -264,9 +275,8 @@ def _lacking(record: Record, other: Record) -> bool:
     )
 
 
-def _set_aside(root: Path) -> None:
-    """The gradebook may have marks for attempts that the backup lacks, so it goes too."""
-    for path in (root / name for name in (RECORD_FILE, f"{RECORD_FILE}-journal", "gradebook.db")):
+def _set_aside(root: Path, others: Collection[str]) -> None:
+    for path in (root / name for name in (RECORD_FILE, f"{RECORD_FILE}-journal", *others)):
         if path.exists():
             store.keep(root, path)
             path.unlink()
@@ -288,18 +298,24 @@ def _bring_back(unpacked: Path, names: set[str], root: Path) -> int:
     return count
 
 
-def _hold_later_attempts(course: Course) -> None:
-    """Their files are still there, but the restored record doesn't know them."""
+def _hold_later_work(course: Course) -> None:
+    """Holds back each score of which the folder shows that the restored record lacks something."""
+    histories, found = course.attempts_only(), []
     known = {
-        store.attempt_folder(course.path, h.key, r.number)
-        for h in course.attempts_only()
-        for r in h.attempts
+        store.attempt_folder(course.path, h.key, r.number) for h in histories for r in h.attempts
     }
-    for folder in sorted(set(course.path.glob("attempts/[!.]*/*/[0-9]*/")) - known):
-        student, assignment = folder.parent.name, folder.parent.parent.name
-        if files_in(folder) and assignment != store.UNMATCHED and folder.name.isdecimal():
-            what = (
-                f"Attempt {folder.name} came after the backup. Grade its files in {folder} again."
-            )
-            course.add((student, assignment), Damage(what, int(folder.name), holds=True))
-            course.say(f"Warning: {student} ({assignment}): {what}")
+    for folder in sorted(set(course.path.glob("attempts/[!._]*/*/[0-9]*/")) - known):
+        key = folder.parent.name, folder.parent.parent.name
+        if files_in(folder) and folder.name.isdecimal():
+            again = shlex.join(["autograder", "grade", f"{folder}/files", "--student", key[0]])
+            what = f"Attempt {folder.name} came after the backup. `{again}` adds it again."
+            found.append((key, Damage(what, int(folder.name), holds=True)))
+    for final in course.finals([history.key for history in histories]):
+        with suppress(FileNotFoundError, ValueError):
+            (last,) = from_json(json.loads(result_path(course.path, final.key).read_bytes()))
+            if last.final_score not in (None, final.score) and last.attempt == final.attempt:
+                what = f"A later decision is not in the backup. The score was {last.final_score:g}."
+                found.append((final.key, Damage(what, holds=True)))
+    for key, damage in found:
+        course.add(key, damage)
+        course.say(f"Warning: {key[0]} ({key[1]}): {damage.what}")

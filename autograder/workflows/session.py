@@ -15,7 +15,14 @@ from autograder.course import privacy
 from autograder.course.directory import Course, Known
 from autograder.course.entries import ALL, WHOLE, Description, Key, Release
 from autograder.course.grading import AssignmentGrader, TimedGrader, graded_cells
-from autograder.course.record import FORMAT, RECORD_FILE, DamagedRecord, Record, storage_errors
+from autograder.course.record import (
+    FORMAT,
+    RECORD_FILE,
+    TRAIL_FILE,
+    DamagedRecord,
+    Record,
+    storage_errors,
+)
 from autograder.course.settings import SETTINGS_FILE, SETTINGS_TEMPLATE, read_settings
 from autograder.course.store import keep
 from autograder.errors import InputError, Say, require_extra
@@ -26,7 +33,7 @@ from autograder.tasks.catalog import Catalog, Folder
 from autograder.tasks.notebooks import files_beside
 from autograder.tasks.plans import AssignmentPlan, plan_assignment
 from autograder.text import printable
-from autograder.trees import digest
+from autograder.trees import digest, files_in
 from autograder.workflows import copies, migration
 
 if TYPE_CHECKING:
@@ -88,6 +95,7 @@ class CourseSession:
             if keys is None:
                 self.take_in_edits()
                 self._install_lost()
+                self._install_edited()
             copies.write(self, keys, anonymous)
 
     def _install_lost(self) -> None:
@@ -99,6 +107,21 @@ class CourseSession:
                     self.install(folder)
                 except InputError as error:
                     self.course.say(f"Warning: source/{folder.id} can't be written again. {error}")
+
+    def _install_edited(self) -> None:
+        """Reads ordinary assignments again if their files have changed, so old results wait."""
+        course, notes = self.course, self.course.copy_notes("source")
+        for id, facts in course.facts.assignments.items() if self.copies else ():
+            if WHOLE in facts.description.keys:
+                files = files_in(self.nbgrader().sources.layout.source(id))
+                stamps = digest([(name, path.stat().st_mtime_ns) for name, path in files.items()])
+                if files and notes.get((ALL, id)) != stamps:
+                    try:
+                        self.install_ordinary(id)
+                    except InputError as error:
+                        course.say(f"Warning: {error}")
+                    course.note_copies({((ALL, id), "source"): stamps})
+        course.catch_up()
 
     def _timed_folders(self) -> list[Folder]:
         """Those of the course's timed assignments whose solutions are at hand."""
@@ -244,7 +267,7 @@ def alone(root: Path, name: str, refusal: str) -> Iterator[None]:
 def _session(root: Path, catalog: Catalog, say: Say) -> CourseSession:
     if not (root / RECORD_FILE).exists():
         _create_record(root, catalog, say)
-    record = Record(root / RECORD_FILE)
+    record = Record(root / RECORD_FILE, root / TRAIL_FILE)
     write_if_changed(root / BOOKKEEPING / "format", str(FORMAT))
     layout = _layout(root)
     course = Course(root, record, say, layout.stock_penalty if layout else None)

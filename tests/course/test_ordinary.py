@@ -190,3 +190,9 @@ def test_the_users_own_nbgrader_configuration_is_followed(term, monkeypatch):
     monkeypatch.setenv("JUPYTER_CONFIG_DIR", str(term.root / "home"))
     term.grade("course")
     assert ",graded,1.5," in term.run("export").stdout
+
+
+def test_an_edit_of_the_source_holds_the_old_scores_back(real_term):
+    assert graded(real_term, {"p": "pass"}, {"p": "pass"}) == [1]
+    real_term.write("course/source/ps/p.ipynb", problem("p", "pass", "assert False"))
+    assert ",needs_review," in real_term.run("export").stdout

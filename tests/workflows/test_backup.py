@@ -60,14 +60,21 @@ def test_a_changed_file_is_never_graded_or_backed_up(saved):
     assert "ann/1/files/week-1.ipynb" in saved.run("backup", "--out", "new.zip", status=1).stderr
 
 
-def test_attempts_that_came_after_the_backup_hold_their_scores(saved):
-    saved.grade(saved.download("b", {"bob.ipynb": saved.notebook()}))
-    (saved.course / "record.db").unlink()
+@pytest.mark.parametrize("has_trail", [True, False])
+def test_work_that_came_after_the_backup_comes_back_or_holds_its_score(saved, has_trail):
+    saved.grade(saved.download("b", {"bob.ipynb": saved.notebook(), "cy.ipynb": saved.notebook()}))
+    saved.run("mark", "ann", "--cell", "why", "--points", "2")
+    (saved.course / "record.db").write_text("Damaged.")
+    if not has_trail:
+        (saved.course / ".autograder/trail").unlink()
     saved.run("restore", "backup.zip")
-    assert saved.scores() == {"ann": 11.5, "bob": "needs_review"}
-    saved.grade("b")
-    saved.run("pick", "bob", "--attempt", "auto")
-    assert saved.scores()["bob"] == 10
+    if has_trail:
+        assert saved.scores() == {"ann": 12, "bob": 10, "cy": 10}
+    else:
+        assert set(saved.scores().values()) == {"needs_review"}
+        saved.grade("course/attempts/week-1/bob/2/files", "--student", "bob")
+        saved.run("pick", "bob", "--attempt", "auto")
+        assert saved.scores()["bob"] == 10
 
 
 def test_restore_checks_every_file(saved):
@@ -127,7 +134,13 @@ def test_the_daily_backup_is_made_once_and_old_ones_go(saved):
 def test_a_newer_backup_can_follow_an_older_one(saved):
     saved.grade(saved.download("b", {"bob.ipynb": saved.notebook()}))
     saved.run("backup", "--out", "newer.zip")
-    (saved.course / "record.db").unlink()
+    shutil.rmtree(saved.course)
     saved.run("restore", "backup.zip")
     saved.run("restore", "newer.zip")
     assert saved.scores() == {"ann": 11.5, "bob": 10}
+
+
+def test_no_output_replaces_the_record(saved):
+    for command in ("export", "bundle", "backup"):
+        saved.run(command, "--out", "course/record.db", status=2)
+    assert saved.scores()["bob"] == 2
