@@ -72,7 +72,8 @@ def _continues(answer: Any, added: Any) -> bool:
     """Tell whether a new cell is more text for the written answer above it."""
     is_written = is_answer(answer) and is_graded(answer) and answer.cell_type == "markdown"
     is_text = added.cell_type != "code" and added.source.strip() and not added.get("attachments")
-    return is_written and bool(is_text)
+    is_copy = grade_id(added) or _text(added) in _text(answer)
+    return is_written and bool(is_text) and not is_copy
 
 
 def assemble(cells: list[Any], master: Master) -> Notebook:

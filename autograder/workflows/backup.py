@@ -269,7 +269,9 @@ def _founding(record: Record) -> list[datetime]:
 def _lacking(record: Record, other: Record) -> bool:
     """Whether `other` has an attempt or a person's decision that `record` lacks."""
     sql = "SELECT checksum, time FROM entries WHERE kind = 'attempt' OR who <> ?"
-    checksums, times = map(set, zip((0, ""), *record.query(sql, AUTOGRADER), strict=True))
+    checksums, times = map(
+        set, zip((0, ""), *record.query("SELECT checksum, time FROM entries"), strict=True)
+    )
     return any(
         own not in checksums and time not in times for own, time in other.query(sql, AUTOGRADER)
     )

@@ -34,6 +34,7 @@ def security_in(folder):
     return Security(tls_ca_file=f"{folder}/ca.pem", **own)
 
 
+@pytest.mark.course
 def test_every_submission_is_graded_once_though_a_runner_is_killed(tmp_path):
     term = Term(tmp_path)  # The runners don't have these assignments: each job carries them.
     tls = new_keys(tmp_path / "keys")

@@ -42,6 +42,7 @@ def nbgrader(path, *commands):
     return done.stderr
 
 
+@pytest.mark.course
 def test_stock_commands_work_and_agree_with_ours(path):
     rules = 'due = "2026-03-01 12:00 UTC"\nlate_penalty_per_day = "50%"'
     (path / "course.toml").write_text(f"[assignments.{LAB}]\n{rules}")

@@ -55,6 +55,7 @@ def test_settings_are_accepted(text):
     )
 
 
+@pytest.mark.course
 def test_the_authors_guide_gives_an_assignment_that_is_graded(tmp_path):
     *start, verify = commands(AUTHORING)
     assert [call(*words, cwd=tmp_path).returncode for words in start] == [0, 0, 0]

@@ -7,6 +7,8 @@ import os
 import socket
 import subprocess
 
+import pytest
+
 from autograder.tasks.catalog import Catalog
 from autograder.tasks.plans import plan_assignment
 from autograder.tasks.samples import answered, hand_in
@@ -15,6 +17,7 @@ from tests.classroom import by_student, run
 RIGHT = "def row_energies(x):\n    {}\n    return (x * x).sum(axis=1)"
 
 
+@pytest.mark.course
 def test_honest_answers_score_and_prying_ones_fail(tmp_path):
     run("new", "mine", "--framework", "numpy", cwd=tmp_path, check=True)
     plan = plan_assignment(Catalog.read(tmp_path / "solutions").find("mine"))

@@ -91,6 +91,7 @@ def test_work_that_was_collected_before_the_upgrade_is_not_taken_for_the_graded_
 
 
 @pytest.mark.xdist_group("slot")
+@pytest.mark.course
 def test_its_notebooks_are_graded_with_its_solutions_folder(old, runners, monkeypatch):
     monkeypatch.setattr("autograder.workflows.batch.runners_for", lambda *_: nullcontext(runners))
     simulate_calibration(FIRST, reference=1)

@@ -236,6 +236,7 @@ def test_a_full_disk_refuses_the_upload_and_leaves_nothing(hosted, monkeypatch):
     assert not any(term.course.glob("attempts/*")) and not site.grading.queue.waiting()
 
 
+@pytest.mark.course
 def test_real_runners_grade_come_back_after_a_crash_and_end_with_the_server(hosted):
     server = hosted.start("--device", "cpu", with_real_runners=True)
     cell = (
@@ -254,6 +255,7 @@ def test_real_runners_grade_come_back_after_a_crash_and_end_with_the_server(host
     eventually(lambda: not any(map(is_alive, family)))
 
 
+@pytest.mark.course
 def test_a_clusters_runner_is_waited_for_and_tells_its_progress(hosted):
     with ExitStack() as stack:
 

@@ -70,6 +70,7 @@ def without_tensorflow(tmp_path_factory):
         *(pytest.param(f, marks=pytest.mark.course) for f in ("keras-jax", "torch", "keras-torch")),
     ],
 )
+@pytest.mark.course
 def test_an_assignment_is_graded_contained_and_calibrated_without_tensorflow(
     tmp_path, without_tensorflow, framework
 ):

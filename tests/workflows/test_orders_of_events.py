@@ -84,7 +84,7 @@ def test_the_same_download_again_does_not_undo_a_time_that_was_given(term):
     [
         "k = {}\ndef first_1(n, k=k): return k",
         "k = {}\ndef first_1(n):\n    return (lambda k: k)(k)",
-        "def abs(n): return {}\ndef first_1(n): return given(n)",
+        "def abs(n): return {}\ndef first_1(n):\n    return given(n)",
     ],
 )
 def test_a_change_that_an_answer_reaches_in_any_way_runs_it_again(term, code):

@@ -3,10 +3,13 @@
 import os
 import zipfile
 
+import pytest
+
 from autograder import bundled
 from tests.classroom import FIRST, run
 
 
+@pytest.mark.course
 def test_the_wheel_has_the_book_and_a_bundle_made_from_it_does_not(tmp_path):
     done = run("--wheel", "--no-isolation", "-o", tmp_path, bundled.BOOK.parent, module="build")
     assert done.returncode == 0, done.stderr
