@@ -195,10 +195,10 @@ class Releases(threading.Thread):
             cause = " ".join(said).replace("Warning: the", "The")
             raise InputError(cause or f"Run `nbgrader generate_assignment {id}` first.")
 
-        def download() -> bytes:
+        def zipped_release() -> bytes:
             files = {f"{id}/{name}": path.read_bytes() for name, path in files_in(release).items()}
             if not files:
                 raise InputError(f"{release} is empty. Run `nbgrader generate_assignment {id}`.")
             return zipped(files)
 
-        return ReleasedAssignment(handouts[0], download, session.grader(id, options))
+        return ReleasedAssignment(handouts[0], zipped_release, session.grader(id, options))
