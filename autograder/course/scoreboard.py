@@ -4,9 +4,7 @@ A row is used only while the rules that it was worked out under still hold. Othe
 the score out again, and writes nothing.
 """
 
-import gc
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from autograder.course.entries import Announcement, Key
@@ -72,8 +70,7 @@ class Scoreboard:
         sql = "SELECT basis, final FROM scores WHERE student = ? AND assignment = ?"
         with self._record.reading() as database:
             rows = [(key, row) for key in keys for row in database.execute(sql, key)]
-        with _without_collection():
-            return {key: _read(text) if own == basis(key[1]) else None for key, (own, text) in rows}
+        return {key: _read(text) if own == basis(key[1]) else None for key, (own, text) in rows}
 
 
 def summarise(history: History, final: Final, rules: Rules) -> tuple[Summary, str]:
@@ -112,16 +109,6 @@ def _read(text: str) -> Final | None:
         return from_json(Final, text)
     except ValueError:  # The row is damaged, and the entries give the score anyway.
         return None
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Python would search all the new objects for cycles again and again, and they have none."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def announcement(history: History, final: Final) -> Announcement | None:

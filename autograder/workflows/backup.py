@@ -34,10 +34,17 @@ _MANIFEST = "manifest.json"
 _MADE_AGAIN = (BACKUPS, "attempts", "reports", "results")
 
 
-def _stored_files(record: Record) -> Iterator[tuple[Key, int, str, StoredFile]]:
-    for entry in record.entries("kind = 'attempt'"):
-        for name, own in entry.item.files.items() if entry.item else ():
-            yield entry.key, entry.attempt, name, own
+def _stored_files(
+    record: Record, damaged: Collection[int]
+) -> Iterator[tuple[Key, int, str, StoredFile]]:
+    """Reads only the part of each entry that it needs, since a term has tens of thousands."""
+    rows = record.query(
+        "SELECT id, student, assignment, attempt, json_extract(data, '$.files') FROM entries "
+        "WHERE kind = 'attempt' AND json_valid(data)"
+    )
+    for id, student, assignment, number, files in rows:
+        for name, own in json.loads(files).items() if id not in damaged else ():
+            yield (student, assignment), number, name, StoredFile(**own)
 
 
 def _inside(key: Key, number: int, name: str) -> str:
@@ -50,8 +57,8 @@ def find_damage(course: Course, thoroughly: bool = False) -> list[str]:
         (e.key, e.item.what): e.item for e in course.record.entries("kind = 'damage'") if e.item
     }
     suspects = {(key, own.attempt) for (key, _), own in known.items() if not own.is_repaired}
-    found = []
-    for key, number, name, stored in _stored_files(course.record):
+    found, damaged = [], course.record.damaged()
+    for key, number, name, stored in _stored_files(course.record, damaged):
         path, is_whole = f"{course.path}/{_inside(key, number, name)}", False
         is_suspect = (key, number) in suspects
         with suppress(OSError):
@@ -66,7 +73,7 @@ def find_damage(course: Course, thoroughly: bool = False) -> list[str]:
             course.add(key, Damage(what, number, is_repaired=is_whole))
         if not is_whole:
             found.append(f"{path} is missing or damaged.")
-    entries = [e for id in course.record.damaged() for e in course.record.entries("id = ?", id)]
+    entries = [e for id in damaged for e in course.record.entries("id = ?", id)]
     course.update_scores([entry.key for entry in entries if ALL not in entry.key])
     for entry in entries:
         about = " and ".join(part for part in entry.key if part != ALL) or "the course"
@@ -98,7 +105,8 @@ def backup(session: CourseSession, out: Path) -> list[str]:
         record = course.record.copy_to(Path(aside, RECORD_FILE))
         files[RECORD_FILE] = record.path
         expected = {
-            _inside(key, n, name): own.sha256 for key, n, name, own in _stored_files(record)
+            _inside(key, n, name): own.sha256
+            for key, n, name, own in _stored_files(record, record.damaged())
         }
         files = {name: root / name for name in expected} | files
         _write_archive(Path(aside, "zip"), files, expected)
