@@ -187,6 +187,7 @@ def run(line: list[str]) -> tuple[float, float]:
 
 def measure_export(root: Path) -> None:
     imports = run([sys.executable, "-c", f"{IMPORTS}, autograder.lms.exports"])
+    (root / "reports" / "class.html").unlink()  # As after a new result, it must be written too.
     seconds, used = run(command("export", "--course", root))
     row("An export, beyond imports", seconds - imports[0], used - imports[1], 5)
 
