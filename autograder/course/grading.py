@@ -24,6 +24,7 @@ from autograder.notebooks.records import (
     is_manual_task,
 )
 from autograder.notebooks.restore import restore, structure_warnings
+from autograder.notebooks.sameness import statements
 from autograder.results import Status, SubmissionResult, TaskResult
 from autograder.runners.devices import DeviceChoice
 from autograder.runners.jobs import Graded, Job
@@ -83,7 +84,10 @@ def written_answers(
                 if cell.get("attachments") or (text and text != given[id].source.split()):
                     found[f"{name}/{id}"] = digest(text, cell.get("attachments") or {})
                 elif below and not grade_id(below) and below.source.strip() not in handed_out:
-                    found[f"{name}/{id}"] = digest(below.source.split())  # It may be there.
+                    # The answer may be there, unless that is working code below a text's cell.
+                    is_code = below.cell_type == "code" and statements(below.source)
+                    if cell.cell_type == "code" or not is_code:
+                        found[f"{name}/{id}"] = digest(below.source.split())
     return found
 
 

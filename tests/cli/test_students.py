@@ -11,7 +11,7 @@ import sys
 import nbformat
 import pytest
 
-from tests.classroom import FIRST, STOCK, THIRD, run
+from tests.classroom import FIRST, STOCK, THIRD, run, simulate_calibration
 
 
 def release(folder, assignment):
@@ -28,6 +28,7 @@ def release(folder, assignment):
 def test_stock_nbgrader_gives_the_reference_full_marks_and_the_handout_zero(tmp_path, assignment):
     course = tmp_path / "course"
     release(course, assignment)
+    simulate_calibration(assignment, reference=1)
     for student, folder in {"reference": "source", "untouched": "release"}.items():
         shutil.copytree(course / folder / assignment, course / "submitted" / student / assignment)
     for step in (("autograde", assignment), ("export",)):
