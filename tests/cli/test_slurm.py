@@ -147,7 +147,7 @@ def test_a_class_is_graded_once_though_a_job_is_cancelled(slurm, term, jobs):
 @pytest.mark.slurm
 def test_the_server_starts_a_job_for_an_upload_and_ends_it_when_it_stops(slurm, hosted):
     options = "--slurm", "--coordinator", "127.0.0.1", "--jobs", 1
-    server = hosted.start(*options, module="autograder")
+    server = hosted.start(*options, with_real_runners=True)
     assert not queue()
     assert server.graded("ann")["score"] == 10 and queue()
     server.stop()
