@@ -186,10 +186,17 @@ def run(line: list[str]) -> tuple[float, float]:
 
 
 def measure_export(root: Path) -> None:
-    imports = run([sys.executable, "-c", f"{IMPORTS}, autograder.lms.exports"])
-    (root / "reports" / "class.html").unlink()  # As after a new result, it must be written too.
-    seconds, used = run(command("export", "--course", root))
-    row("An export, beyond imports", seconds - imports[0], used - imports[1], 5)
+    costs = []
+    for _ in range(3):
+        imports = run([sys.executable, "-c", f"{IMPORTS}, autograder.lms.exports"])
+        (root / "reports" / "class.html").unlink()  # As after a new result, it is written too.
+        seconds, used = run(command("export", "--course", root))
+        costs.append((seconds - imports[0], used - imports[1]))
+    row(
+        "An export, beyond imports, median of 3",
+        *map(statistics.median, zip(*costs, strict=True)),
+        5,
+    )
 
 
 def measure_new_result(root: Path, size: int) -> None:

@@ -9,7 +9,7 @@ from bs4 import BeautifulSoup
 ROOT = Path(__file__).parents[2]
 SITE = Path(os.environ.get("BOOK_SITE", ROOT / "_build/html")).resolve()
 CHAPTERS = [f"book/{file.stem}" for file in sorted(ROOT.glob("book/[0-9]*.md"))]
-PAGES = [
+PAGES = ["CHANGELOG"] + [
     f"{file.parent.name}/{file.stem}"
     for folder in ("book", "docs")
     for file in sorted(ROOT.glob(f"{folder}/*.md"))
