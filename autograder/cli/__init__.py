@@ -3,6 +3,7 @@
 Commands import what they need when they run, so that `--help` is quick.
 """
 
+import atexit
 import gc
 import sys
 
@@ -47,6 +48,7 @@ app.command(rich_help_panel="Readers", context_settings=explain.PARSING)(explain
 def main() -> None:
     # A term's scores are a million objects without cycles, so searching them often is wasted.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="autograder")
     except (InputError, OSError) as error:

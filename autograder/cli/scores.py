@@ -183,6 +183,7 @@ def export(
         return
     request = exports.ExportRequest(format, out, assignment, template, column, roster, so_far)
     with _open(course, solutions) as session:
+        session.course.remember_finals()
         _publish(session)
         exported = exports.export(session.course, request)
         if template:  # Its times may have settled scores.

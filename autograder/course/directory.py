@@ -137,6 +137,10 @@ class Course:
 
         return list(self._with_unmatched(map(one, keys)))
 
+    def remember_finals(self) -> None:
+        """Keeps each stored score that is read, for a command that lists the class twice."""
+        self._scoreboard.remember_finals()
+
     def everyone(self, assignment: str | None = None) -> list[Key]:
         """Each student with each assignment, handed in or not. Then the files that matched none."""
         if assignment == "":

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -248,7 +248,8 @@ class Record:
             storage_errors(self.path.parent),
             closing(sqlite3.connect(address, 120, isolation_level=None, uri=True)) as database,
         ):
-            database.text_factory = _text
+            # A damaged byte must not keep its row from being read.
+            database.text_factory = partial(str, errors="replace")
             database.execute(begin)
             self._own.database, self._own.added = database, []
             try:
@@ -259,11 +260,6 @@ class Record:
                 database.execute("COMMIT")
             finally:
                 self._own.database = None
-
-
-def _text(stored: bytes) -> str:
-    """A damaged byte must not keep its row from being read."""
-    return stored.decode(errors="replace")
 
 
 def _checksum(row: Sequence[Any]) -> int:

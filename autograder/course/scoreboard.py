@@ -6,6 +6,7 @@ the score out again, and writes nothing.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 
 from autograder.course.entries import Announcement, Key
 from autograder.course.final import Final
@@ -35,7 +36,10 @@ class Summary:
 
 class Scoreboard:
     def __init__(self, record: Record) -> None:
-        self._record = record
+        self._record, self._read = record, _read
+
+    def remember_finals(self) -> None:
+        self._read = cache(_read)
 
     def store(self, history: History, final: Final, rules: Rules) -> None:
         summary, text = summarise(history, final, rules)
@@ -70,7 +74,9 @@ class Scoreboard:
         sql = "SELECT basis, final FROM scores WHERE student = ? AND assignment = ?"
         with self._record.reading() as database:
             rows = [(key, row) for key in keys for row in database.execute(sql, key)]
-        return {key: _read(text) if own == basis(key[1]) else None for key, (own, text) in rows}
+        return {
+            key: self._read(text) if own == basis(key[1]) else None for key, (own, text) in rows
+        }
 
 
 def summarise(history: History, final: Final, rules: Rules) -> tuple[Summary, str]:

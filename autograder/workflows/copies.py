@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ from autograder.course.directory import Course
 from autograder.course.entries import ALL, Key
 from autograder.course.final import NOT_SUBMITTED
 from autograder.course.people import names_of
+from autograder.course.scoreboard import Summary
 from autograder.course.store import place_of
 from autograder.files import write_atomically, write_if_changed
 from autograder.pages.rendering import render
@@ -42,8 +43,9 @@ def write(session: "CourseSession", keys: Collection[Key] | None, anonymous: boo
     """With `keys`, the cost doesn't depend on the size of the class."""
     course = session.course
     if keys is None:
-        stamps = {key: summary.stamp for key, summary in course.summaries().items()}
-        for_gradebook, for_files = _outdated(session)
+        summaries = course.summaries()
+        stamps = {key: summary.stamp for key, summary in summaries.items()}
+        for_gradebook, for_files = _outdated(session, summaries)
     else:
         stamps = course.stamps(keys)
         for_gradebook = for_files = list(stamps)
@@ -62,9 +64,11 @@ def write(session: "CourseSession", keys: Collection[Key] | None, anonymous: boo
             _outdate_class_reports(course)
 
 
-def _outdated(session: "CourseSession") -> tuple[list[Key], list[Key]]:
+def _outdated(
+    session: "CourseSession", summaries: Mapping[Key, Summary]
+) -> tuple[list[Key], list[Key]]:
     """The keys whose rows in the gradebook, and whose files, are out of date or lost."""
-    course, summaries = session.course, session.course.summaries()
+    course = session.course
     notes, graded = course.copy_notes("files"), course.copy_notes("autograded")
     # What a file that matched no assignment means changes with the student's other work.
     unmatched = {student for student, assignment in {*notes, *summaries} if not assignment}
