@@ -27,6 +27,8 @@ def stock(inbox: Path, course: Path) -> tuple[float, dict[str, float]]:
 
     shutil.copytree(inbox, course / "submitted")
     call("bundle", "--course", ".", "--assignment", THIRD, module="autograder")
+    with (course / "nbgrader_config.py").open("a") as config:  # Or it would call our grader.
+        config.write(f"c.ContainedAutograde.uncontained = [{THIRD!r}]\n")
     start = time.perf_counter()
     call("autograde", THIRD)
     seconds = time.perf_counter() - start
