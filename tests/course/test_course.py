@@ -260,7 +260,8 @@ def test_scores_of_nbgraders_own_autograde_are_named_and_stay_until_the_next_gra
     build(path, graded("ada"))
     with opened(path) as session:  # As an ordinary assignment.
         described = session.course.facts.of(LAB).description
-        session.course.describe(LAB, replace(described, keys={"": "key"}))
+        session.course.describe(LAB, replace(described, keys={"": "key"}, version=""))
+        shutil.rmtree(path / "source")
         session.course.add_result(("ada", LAB), Grading(1, graded("ada"), {"": "key"}))
     with gradebook(path) as book:
         book.find_grade("check_serving", LAB, LAB, "ada").auto_score = 1
